@@ -1,0 +1,1 @@
+"""Typed wrappers around Linux interfaces. Imports nothing else of ours."""

@@ -1,0 +1,113 @@
+"""Reads /proc. Whatever is denied, gone or malformed comes back as None, never as an exception."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Stat:
+    """The parts of /proc/PID/stat that we use."""
+
+    pid: int
+    name: str
+    state: str
+    parent: int
+    group: int
+    cpu_ticks: int
+    reaped_cpu_ticks: int
+    threads: int
+    start_ticks: int
+
+    @property
+    def is_zombie(self) -> bool:
+        # A leader that has ended ahead of its other threads shows Z too.
+        return self.state in "ZX" and self.threads <= 1
+
+
+def parse_stat(raw: bytes) -> Stat | None:
+    # The name may hold spaces and brackets, so split at the last bracket.
+    head, _, tail = raw.rpartition(b")")
+    pid, _, name = head.partition(b" (")
+    fields = tail.split()
+    try:
+        return Stat(
+            pid=int(pid),
+            name=name.decode(errors="replace"),
+            state=fields[0].decode("ascii"),
+            parent=int(fields[1]),
+            group=int(fields[2]),
+            cpu_ticks=int(fields[11]) + int(fields[12]),
+            reaped_cpu_ticks=int(fields[13]) + int(fields[14]),
+            threads=int(fields[17]),
+            start_ticks=int(fields[19]),
+        )
+    except (IndexError, ValueError):
+        return None
+
+
+def descendants(root: int, table: Iterable[Stat]) -> list[Stat]:
+    """Everything below ``root``, parents first."""
+    children = defaultdict(list)
+    for stat in table:
+        if stat.pid != root:
+            children[stat.parent].append(stat)
+    found = children.pop(root, [])
+    for stat in found:
+        found.extend(children.pop(stat.pid, []))
+    return found
+
+
+class ProcFS:
+    """One proc tree: a path, or an open directory that outlives whatever is mounted over it."""
+
+    def __init__(self, root: str | int = "/proc") -> None:
+        self._prefix = f"{root}/" if isinstance(root, str) else ""
+        self._dir_fd = None if isinstance(root, str) else root
+
+    def _open(self, path: str, flags: int) -> int:
+        return os.open(self._prefix + path, flags, dir_fd=self._dir_fd)
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            with open(path, "rb", buffering=0, opener=self._open) as file:
+                return file.readall()
+        except OSError:
+            return None
+
+    def link(self, path: str) -> str | None:
+        try:
+            return os.readlink(self._prefix + path, dir_fd=self._dir_fd)
+        except OSError:
+            return None
+
+    def numbers(self, path: str = ".") -> list[int] | None:
+        """The numbered entries of a directory: processes, threads or descriptors."""
+        try:
+            fd = self._open(path, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                names = os.listdir(fd)
+            finally:
+                os.close(fd)
+        except OSError:
+            return None
+        return [int(name) for name in names if name.isascii() and name.isdigit()]
+
+    def stat(self, pid: int, thread: int | None = None) -> Stat | None:
+        raw = self.read(f"{pid}/stat" if thread is None else f"{pid}/task/{thread}/stat")
+        return parse_stat(raw) if raw else None
+
+    def table(self) -> list[Stat]:
+        """Every process that can be read. (The ``children`` files are missing on some kernels.)"""
+        return [stat for pid in self.numbers() or () if (stat := self.stat(pid))]
+
+    def field(self, path: str, name: str, base: int = 10) -> int | None:
+        """The number after ``name:`` in a file such as ``status``, summed if the name recurs."""
+        label = name.encode() + b":"
+        lines = (self.read(path) or b"").split(b"\n")
+        try:
+            values = [int(line.split()[1], base) for line in lines if line.startswith(label)]
+        except (IndexError, ValueError):
+            return None
+        return sum(values) if values else None

@@ -1,0 +1,98 @@
+"""Keeps the exceptions that signal handlers raise, above all Ctrl+C, from getting lost.
+
+Python prints and discards an exception that is raised in an at-fork hook or a finaliser. What does
+not prevent that:
+
+- Blocking the signal. Another thread takes it, and the handler still runs in the main thread.
+- ``try`` in ``__del__``. A pending signal is handled on entry to the function, before the ``try``.
+- Sending the signal again from the finaliser. It is handled at once, still inside the finaliser.
+
+So around a fork we postpone the handlers, and we finalise in a suspended generator, which resumes
+inside its ``try``, and throws again from C once its last bytecode has run.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator
+from types import FrameType
+from typing import Any
+
+from loaderproof.linux import signals
+
+# SIGINT goes last, so that a Ctrl+C can't cut the restoring short.
+_CATCHABLE = sorted(signal.valid_signals(), key=lambda number: number == signal.SIGINT)
+
+_displaced: dict[int, tuple[Any, bytes]] = {}
+
+
+def _restore_handlers() -> None:
+    for number, (handler, action) in list(_displaced.items()):
+        signal.signal(number, handler)
+        signals.restore_action(number, action)
+        del _displaced[number]
+
+
+os.register_at_fork(after_in_child=_restore_handlers)
+
+
+@contextlib.contextmanager
+def postponed() -> Iterator[None]:
+    """Run Python's signal handlers after the block, which must be short, instead of inside it."""
+    if _displaced or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    arrived: dict[int, FrameType | None] = {}
+    handlers = {n: handler for n in _CATCHABLE if callable(handler := signal.getsignal(n))}
+    try:
+        for number, handler in handlers.items():
+            _displaced[number] = (handler, signals.save_action(number))
+            signal.signal(number, arrived.__setitem__)
+        yield
+    finally:
+        # The stack runs every callback, even if an earlier one raises.
+        with contextlib.ExitStack() as pending:
+            try:
+                _restore_handlers()
+            finally:
+                _restore_handlers()  # again, if a restored handler raised
+                while arrived:
+                    number, frame = arrived.popitem()
+                    pending.callback(handlers[number], number, frame)
+
+
+def _raise_when_dropped(error: BaseException) -> object:
+    kind, args = type(error), error.args
+    if args:  # only a class can be thrown from outside, so bind the arguments to one
+        init = kind.__init__
+        kind = type(kind.__name__, (kind,), {"__init__": lambda self: init(self, *args)})
+    throw = functools.partial(
+        ctypes.pythonapi.PyThreadState_SetAsyncExc,
+        ctypes.c_ulong(threading.get_ident()),
+        ctypes.py_object(kind),
+    )
+    return type("Rethrow", (), {"__del__": staticmethod(throw)})()
+
+
+def _finalise(action: Callable[[], None]) -> Generator[None, None, None]:
+    try:
+        try:
+            yield
+        except GeneratorExit:
+            action()
+    except BaseException as error:
+        _dropped_with_this_frame = _raise_when_dropped(error)
+        action()
+
+
+def on_release(action: Callable[[], None]) -> object:
+    """An object that calls ``action``, which must be idempotent, when it is dropped.
+
+    If a signal handler raises meanwhile, the code that dropped the object gets the exception.
+    """
+    guard = _finalise(action)
+    next(guard)
+    return guard

@@ -1,0 +1,124 @@
+"""The iterator that the user holds, and the ends that its workers can come to."""
+
+import atexit
+import contextlib
+import functools
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from loaderproof.loader import compat, interrupts
+from loaderproof.loader.engine import ClosedError, Engine, Settings
+from loaderproof.loader.ledger import Task
+
+# Plain weak references: the callbacks of weakref's containers would swallow interrupts.
+_running: "dict[Engine, weakref.ref[DataLoader[Any]]]" = {}
+_exiting = threading.Event()
+
+
+def _close(engine: Engine, since: float | None = None) -> None:
+    if engine in _running:
+        engine.close(since)
+        _running.pop(engine, None)
+
+
+def _close_together(engines: Iterable[Engine]) -> None:
+    since = time.monotonic()
+    with contextlib.ExitStack() as stack:
+        for engine in engines:
+            stack.callback(_close, engine, since)
+            engine.dismiss()
+
+
+def close_iterators_of(loader: DataLoader[Any]) -> None:
+    _close_together([engine for engine, owner in list(_running.items()) if owner() is loader])
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    _exiting.set()
+    _close_together(list(_running))
+
+
+def _disown_in_child() -> None:
+    for engine in _running:
+        engine.lock = threading.RLock()  # a thread that no longer exists may hold it
+        engine.forget()
+    _running.clear()
+
+
+os.register_at_fork(after_in_child=_disown_in_child)
+
+
+class HardenedIterator(compat.StockIterator):
+    def __init__(self, loader: DataLoader[Any], settings: Settings) -> None:
+        super().__init__(loader)
+        self._engine = Engine(self.describe_job(loader), settings)
+        self._finished = False
+        self._guard = interrupts.on_release(functools.partial(_close, self._engine))
+        _running[self._engine] = weakref.ref(loader)
+        try:
+            self._reset(loader)
+        except BaseException:
+            self._shutdown_workers()
+            raise
+
+    @property
+    def is_reusable(self) -> bool:
+        return not self._engine.closed
+
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        self._finished = False
+        self._engine.begin_epoch(functools.partial(self.restart_sampler, loader))
+
+    def _shutdown_workers(self) -> None:
+        _close(self._engine)
+
+    def __next__(self) -> Any:
+        try:
+            return self.profiled(self._deliver)
+        except ClosedError:
+            if _exiting.is_set() and threading.current_thread().daemon:
+                # Ends the thread in silence. A traceback printed now could abort the interpreter.
+                raise SystemExit from None
+            raise
+
+    def _deliver(self) -> Any:
+        if self._finished:
+            raise StopIteration
+        with self._engine.lock:
+            task = self._engine.next_task()
+            if task is None:
+                self._finished = True
+                if not self._persistent_workers:
+                    self._shutdown_workers()
+                raise StopIteration
+            try:
+                batch = self._open(task)
+            except Exception:
+                # The batch's own error takes its place, as in torch. A signal handler's does not.
+                task.delivered = not self._opens(task)
+                raise
+            self._num_yielded += 1
+        # Python handles no signal between here and the caller.
+        task.delivered = True
+        return batch
+
+    def _open(self, task: Task) -> Any:
+        assert task.outcome is not None
+        try:
+            return self.pinned_if_asked(task.outcome.open())
+        except StopIteration as error:
+            raise RuntimeError("StopIteration was raised while unpickling a batch") from error
+
+    def _opens(self, task: Task) -> bool:
+        try:
+            self._open(task)
+        except Exception:
+            return False
+        return True

@@ -1,0 +1,146 @@
+"""The random state that lets a replacement worker carry on where its predecessor stopped.
+
+Reseeding would repeat old augmentations, and replaying a worker's whole history is slow. So each
+result carries the state of the generators that changed while it was made.
+"""
+
+import collections
+import contextlib
+import ctypes
+import functools
+import gc
+import itertools
+import pickle
+import random
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+# The search must stay cheap beside a dataset that holds millions of objects.
+_MAX_OBJECTS = 5000
+_MAX_ITEMS = 64
+_ATOMS = (str, bytes, int, float, type(None), type, types.ModuleType, torch.Tensor, np.ndarray)
+_MT19937_BYTES = 624 * 4 + 4  # the key and the position
+
+
+class _Source(NamedTuple):
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    # Cheap, and different whenever the state is.
+    fingerprint: Callable[[], object]
+
+
+def _torch_source(generator: torch.Generator) -> _Source:
+    def read() -> bytes:
+        state = generator.get_state()
+        return ctypes.string_at(state.data_ptr(), state.nbytes)
+
+    def write(state: bytes) -> None:
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+    return _Source(read, write, read)
+
+
+def _pickled_source(read: Callable[[], Any], write: Callable[[Any], object]) -> _Source:
+    return _Source(read, write, lambda: pickle.dumps(read()))
+
+
+def _global_numpy_source() -> _Source:
+    """``get_state`` costs more than a small batch does, so watch the generator's memory instead."""
+    has_spare_gaussian = False
+
+    def read() -> Any:
+        nonlocal has_spare_gaussian
+        state: Any = np.random.get_state(legacy=False)
+        has_spare_gaussian = state["has_gauss"]
+        return state
+
+    def fingerprint() -> object:
+        bits = np.random.get_bit_generator()  # type: ignore[no-untyped-call, unused-ignore]
+        # Using up the spare Gaussian leaves that memory as it is.
+        if has_spare_gaussian or type(bits) is not np.random.MT19937:
+            return object()
+        return ctypes.string_at(bits.ctypes.state_address, _MT19937_BYTES)
+
+    return _Source(read, np.random.set_state, fingerprint)
+
+
+def _source_for(value: Any) -> _Source | None:
+    kind = type(value)  # not isinstance, which would run a proxy's __class__
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        return _Source(value.getstate, value.setstate, value.getstate)
+    if issubclass(kind, torch.Generator) and value.device.type == "cpu":
+        return _torch_source(value)
+    if issubclass(kind, np.random.RandomState):
+        return _pickled_source(functools.partial(value.get_state, legacy=False), value.set_state)
+    if issubclass(kind, np.random.Generator):
+        bits = value.bit_generator
+        return _pickled_source(lambda: bits.state, functools.partial(setattr, bits, "state"))
+    return None
+
+
+def _members(value: Any) -> Iterator[Any]:
+    """What an object refers to, found without running any of its code."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        yield from itertools.islice(dict.values(value), _MAX_ITEMS)
+    elif kind in (list, tuple):
+        yield from value[:_MAX_ITEMS]
+    elif kind is functools.partial:
+        yield from (value.func, value.args, value.keywords)
+    elif kind is types.MethodType:
+        yield value.__self__
+    elif kind is types.FunctionType:
+        yield from (value.__closure__, value.__defaults__)
+    elif kind is types.CellType:
+        yield from gc.get_referents(value)
+    if kind.__dictoffset__:
+        with contextlib.suppress(AttributeError):
+            yield from object.__getattribute__(value, "__dict__").values()
+
+
+def _held_sources(*roots: Any) -> Iterator[tuple[str, _Source]]:
+    """The generators within reach of ``roots``, each named by its path."""
+    queue = collections.deque((str(position), root) for position, root in enumerate(roots))
+    seen = set()
+    while queue and len(seen) < _MAX_OBJECTS:
+        path, value = queue.popleft()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if source := _source_for(value):
+            yield path, source
+            continue
+        for position, member in enumerate(_members(value)):
+            if not issubclass(type(member), _ATOMS):
+                queue.append((f"{path}.{position}", member))
+
+
+class RandomState:
+    """The global generators, and those that ``roots`` hold."""
+
+    def __init__(self, *roots: Any) -> None:
+        self._sources = {
+            "random": _Source(random.getstate, random.setstate, random.getstate),
+            "numpy": _global_numpy_source(),
+            "torch": _torch_source(torch.default_generator),
+            **dict(_held_sources(*roots)),
+        }
+        self._fingerprints: dict[str, object] = {}
+
+    def changes(self) -> dict[str, bytes]:
+        """The state of each generator that has changed since the last call."""
+        changed = {}
+        for name, source in self._sources.items():
+            fingerprint = source.fingerprint()
+            if fingerprint != self._fingerprints.get(name):
+                self._fingerprints[name] = fingerprint
+                changed[name] = pickle.dumps(source.read())
+        return changed
+
+    def restore(self, checkpoint: dict[str, bytes]) -> None:
+        for name in checkpoint.keys() & self._sources.keys():
+            self._sources[name].write(pickle.loads(checkpoint[name]))

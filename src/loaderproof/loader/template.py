@@ -1,0 +1,216 @@
+"""The process from which every worker is forked.
+
+A replacement forked from the trainer would inherit whatever the trainer is in the middle of
+(autocast, a changed dataset) and produce other data. The template is a snapshot of the trainer as
+it was when iteration began. It runs no user code, blocks all signals, and reports on its children.
+"""
+
+import array
+import contextlib
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterable
+from multiprocessing.process import BaseProcess
+from typing import NoReturn
+
+from loaderproof.linux import lifeline
+from loaderproof.loader import compat, diagnose, sockets, worker
+
+_MESSAGE_BYTES = 4096
+_EXIT_SECONDS = 10.0  # killed processes that take longer than this are stuck in the kernel
+_NUDGE_SECONDS = 0.05
+
+
+class _Server:
+    """The template's own side."""
+
+    def __init__(
+        self,
+        job: compat.Job,
+        whereabouts: diagnose.Whereabouts,
+        control: socket.socket,
+        signal_mask: Iterable[int],
+    ) -> None:
+        self._job = job
+        self._whereabouts = whereabouts
+        self._control = control
+        self._signal_mask = signal_mask
+        self._children: dict[int, BaseProcess] = {}
+
+    def serve(self) -> None:
+        gc.freeze()  # the trainer's garbage is the trainer's to finalise
+        multiprocessing.current_process().daemon = False  # or it may not have children
+        woken, waker = sockets.pair()
+        waker.setblocking(False)
+        signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        try:
+            with contextlib.suppress(EOFError, ConnectionError):
+                while True:
+                    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
+                    sockets.wait_readable([self._control, woken], None)
+                    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+                    with contextlib.suppress(BlockingIOError):
+                        woken.recv(_MESSAGE_BYTES, socket.MSG_DONTWAIT)
+                    self._report_exits()
+                    if sockets.wait_readable([self._control], 0):
+                        self._launch()
+        finally:
+            for child in self._children.values():
+                child.kill()
+            for child in self._children.values():
+                child.join()
+
+    def _report(self, token: int, news: int | str) -> None:
+        self._control.send(pickle.dumps((token, news)), socket.MSG_NOSIGNAL)
+
+    def _report_exits(self) -> None:
+        for token, child in list(self._children.items()):
+            if (code := child.exitcode) is not None:
+                self._children.pop(token).close()
+                self._report(token, diagnose.describe_exit(code))
+
+    def _launch(self) -> None:
+        request, fds, _, _ = socket.recv_fds(self._control, _MESSAGE_BYTES, 2)
+        if not request:
+            raise EOFError
+        token, worker_id = pickle.loads(request)
+        with contextlib.ExitStack() as stack:
+            ends = [stack.enter_context(socket.socket(fileno=fd)) for fd in fds]
+            for end in ends:
+                end.set_inheritable(False)
+            if len(ends) < 2:
+                self._report(token, "could not be started (too many open files)")
+                return
+            # Through multiprocessing, whose after-fork hooks keep Manager proxies working.
+            child = multiprocessing.get_context("fork").Process(
+                target=worker.run,
+                args=(
+                    self._job,
+                    worker_id,
+                    *ends,
+                    self._whereabouts.of(worker_id),
+                    self._signal_mask,
+                ),
+                daemon=True,
+            )
+            try:
+                child.start()
+            except OSError as error:
+                self._report(token, f"could not be started ({error.strerror})")
+                return
+            self._children[token] = child
+            assert child.pid is not None
+            # The worker does this too, but it could be stopped before it gets there.
+            lifeline.arm(ends[1], child.pid)
+        self._report(token, child.pid)
+
+
+def _become_template(server: _Server, line: socket.socket) -> NoReturn:
+    status = 1
+    try:
+        if lifeline.arm(line, os.getpid()):
+            server.serve()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+class Template:
+    """The trainer's side. Make it with signal handlers postponed."""
+
+    def __init__(self, job: compat.Job, whereabouts: diagnose.Whereabouts) -> None:
+        self.pids: dict[int, int] = {}  # by token
+        self.fates: dict[int, str] = {}
+        self.alive = True
+        for stream in (sys.stdout, sys.stderr):  # or each worker would write the buffers again
+            with contextlib.suppress(AttributeError, ValueError):
+                stream.flush()
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            self.control, far_control = sockets.pair(socket.SOCK_SEQPACKET)
+            always.callback(sockets.close, far_control)
+            on_failure.callback(sockets.close, self.control)
+            self._line, far_line = sockets.pair()
+            always.callback(sockets.close, far_line)
+            on_failure.callback(sockets.close, self._line)
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            always.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            server = _Server(job, whereabouts, far_control, mask)
+            self.pid = sockets.fork_keeping(far_control, far_line)
+            if self.pid == 0:
+                _become_template(server, far_line)
+            on_failure.pop_all()
+            lifeline.arm(far_line, self.pid)
+
+    def launch(self, token: int, worker_id: int, *ends: socket.socket) -> None:
+        """Ask for a worker. If the template dies first, ``ends`` hang up like a dead worker's."""
+        request = pickle.dumps((token, worker_id))
+        fds = array.array("i", [end.fileno() for end in ends])
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)]
+        while self.alive:
+            try:
+                self.control.sendmsg([request], rights, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                self._await_news()
+            except ConnectionError:
+                return
+            else:
+                return
+
+    def read_news(self) -> None:
+        while self.alive:
+            try:
+                message = self.control.recv(_MESSAGE_BYTES, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue  # reported once, ahead of what is still queued
+            if not message:
+                self.alive = False
+                return
+            token, news = pickle.loads(message)
+            if isinstance(news, int):
+                self.pids[token] = news
+            else:
+                self.fates[token] = news
+
+    def _await_news(self) -> None:
+        sockets.wait_readable([self.control], _NUDGE_SECONDS)
+        self.read_news()
+        if lifeline.is_intact(self._line):  # so the pid is still the template's
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGCONT)
+
+    def await_fate(self, token: int) -> str:
+        """How a worker that has hung up ended."""
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self.alive and token not in self.fates and time.monotonic() < deadline:
+            self._await_news()
+        self.pids.pop(token, None)
+        return self.fates.pop(token, "died of an unknown cause")
+
+    def close(self) -> str | None:
+        """Have it kill and reap its workers, then reap it. Says how it ended, if that is known."""
+        if self.control.fileno() < 0:
+            return None
+        self.control.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self.alive and time.monotonic() < deadline:
+            self._await_news()
+        self.alive = False
+        lifeline.cut(self._line)
+        sockets.close(self.control, self._line)
+        try:
+            _, status = os.waitpid(self.pid, 0)
+        except ChildProcessError:  # the trainer ignores SIGCHLD, or reaps all children itself
+            return None
+        return diagnose.describe_exit(os.waitstatus_to_exitcode(status))
