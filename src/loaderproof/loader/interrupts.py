@@ -16,6 +16,7 @@ import ctypes
 import functools
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from types import FrameType
@@ -78,11 +79,13 @@ def _raise_when_dropped(error: BaseException) -> object:
 
 
 def _finalise(action: Callable[[], None]) -> Generator[None, None, None]:
+    is_finalizing = sys.is_finalizing  # by then the module's globals may be gone
     try:
         try:
             yield
         except GeneratorExit:
-            action()
+            if not is_finalizing():
+                action()
     except BaseException as error:
         _dropped_with_this_frame = _raise_when_dropped(error)
         action()
@@ -92,6 +95,7 @@ def on_release(action: Callable[[], None]) -> object:
     """An object that calls ``action``, which must be idempotent, when it is dropped.
 
     If a signal handler raises meanwhile, the code that dropped the object gets the exception.
+    Once the atexit hooks have run it does nothing.
     """
     guard = _finalise(action)
     next(guard)

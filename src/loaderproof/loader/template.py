@@ -9,6 +9,7 @@ import array
 import contextlib
 import gc
 import multiprocessing
+import multiprocessing.popen_fork  # now, or every template would import it anew
 import os
 import pickle
 import signal

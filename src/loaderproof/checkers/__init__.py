@@ -1,0 +1,22 @@
+"""Judges a history. Each checker is a pure function of it, and yields its findings."""
+
+from collections.abc import Sequence
+
+from loaderproof.checkers import abort, data, hang, interrupt, landing, leak, noise
+from loaderproof.checkers.data import first_divergence
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Scenario
+from loaderproof.model.verdict import Finding
+
+__all__ = ["first_divergence", "judge"]
+
+_CHECKERS = (abort, data, hang, interrupt, landing, leak, noise)
+
+
+def judge(
+    scenario: Scenario, history: History, controls: Sequence[History] = ()
+) -> tuple[Finding, ...]:
+    """All findings, the worst first. ``controls`` are fault-free runs with the same seed."""
+    findings = [finding for checker in _CHECKERS for finding in checker.check(scenario, history)]
+    findings += data.compare(history, controls)
+    return tuple(sorted(findings, key=lambda finding: finding.outcome.rank))

@@ -1,0 +1,49 @@
+"""How the trainer ended: by itself, with an error that it could handle, or neither."""
+
+import signal
+from collections.abc import Iterator
+
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Scenario
+from loaderproof.model.verdict import Finding, Outcome
+
+
+def _signal_name(status: int) -> str:
+    names = {number.value: number.name for number in signal.Signals}
+    return names.get(-status, f"signal {-status}")
+
+
+def _judge_error(scenario: Scenario, history: History) -> Iterator[Finding]:
+    lead_up = history.before("error")
+    for error in history.of("error")[:1]:
+        if scenario.kind == "monitor":
+            complaint = "the monitor raised"
+        elif not lead_up.of("fault"):
+            complaint = "raised with no fault injected"
+        elif len(lead_up.of("saving")) > len(lead_up.of("saved")):
+            complaint = "raised inside the trainer's checkpoint"
+        else:
+            yield Finding(Outcome.CLEAN_ERROR, error.text, error.details)
+            continue
+        yield Finding(Outcome.ABORT, f"{complaint}: {error.text}", error.details)
+
+
+def _judge_status(history: History, status: int) -> str | None:
+    if status < 0:
+        name = _signal_name(status)
+        if history.signals_sent(name) or (name == "SIGINT" and history.of("interrupted")):
+            return None
+        fatal = [line for line in history.stderr.splitlines() if "Fatal Python error" in line]
+        return f"the trainer died of {name}" + (f": {fatal[0]}" if fatal else "")
+    if history.of("error", "interrupted", "unavailable"):
+        return None
+    if not history.of("done"):
+        return f"the trainer exited with status {status} before its work was done"
+    return f"the trainer exited with status {status}" if status else None
+
+
+def check(scenario: Scenario, history: History) -> Iterator[Finding]:
+    yield from _judge_error(scenario, history)
+    for ending in history.of("exit"):
+        if complaint := _judge_status(history, ending.numbers[0]):
+            yield Finding(Outcome.ABORT, complaint)

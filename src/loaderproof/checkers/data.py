@@ -1,0 +1,67 @@
+"""Every sample arrives once, whole and in order, and a fault does not change the stream."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from loaderproof.model.history import Event, History
+from loaderproof.model.schedule import Scenario
+from loaderproof.model.verdict import Finding, Outcome
+from loaderproof.model.workload import Workload
+
+
+def _epochs(history: History) -> list[list[Event]]:
+    epochs: list[list[Event]] = []
+    for event in history.of("epoch", "batch", "epoch-end"):
+        if event.kind == "epoch":
+            epochs.append([])
+        else:
+            epochs[-1].append(event)
+    return epochs
+
+
+def _some(indices: Sequence[int]) -> str:
+    more = f" and {len(indices) - 8} more" if len(indices) > 8 else ""
+    return ", ".join(map(str, indices[:8])) + more
+
+
+def _judge_epoch(events: list[Event], workload: Workload) -> str | None:
+    indices = [index for event in events for index in event.numbers]
+    ended = bool(events) and events[-1].kind == "epoch-end"
+    if foreign := [index for index in indices if not 0 <= index < workload.samples]:
+        return f"corrupt: samples {_some(foreign)} are not in the dataset"
+    if repeated := [index for index, n in collections.Counter(indices).items() if n > 1]:
+        return f"repeated: samples {_some(repeated)} came more than once"
+    if ended and (lost := sorted(set(range(workload.samples)).difference(indices))):
+        return f"lost: the epoch ended without samples {_some(lost)}"
+    for position, index in enumerate([] if workload.random else indices):
+        if index != position:
+            kind = "reordered" if position in indices else "lost"
+            return f"{kind}: sample {index} came in place of {position}"
+    return None
+
+
+def check(scenario: Scenario, history: History) -> Iterator[Finding]:
+    for event in history.of("bad-data")[:1]:
+        yield Finding(Outcome.WRONG_DATA, event.text)
+        return
+    for number, events in enumerate(_epochs(history)):
+        if complaint := _judge_epoch(events, scenario.schedule.workload):
+            yield Finding(Outcome.WRONG_DATA, f"{complaint} (epoch {number})")
+            return
+
+
+def first_divergence(history: History, control: History) -> int | None:
+    """The first batch in which two runs differ, as far as both got."""
+    pairs = zip(history.of("batch"), control.of("batch"), strict=False)
+    differing = (n for n, (a, b) in enumerate(pairs) if (a.numbers, a.text) != (b.numbers, b.text))
+    return next(differing, None)
+
+
+def compare(history: History, controls: Sequence[History]) -> Iterator[Finding]:
+    if not controls or any(first_divergence(controls[0], c) is not None for c in controls[1:]):
+        return  # a subject that differs from run to run anyway has promised no particular stream
+    position = first_divergence(history, controls[0])
+    if position is not None:
+        same_indices = history.of("batch")[position].numbers == controls[0].of("batch")[position].numbers
+        what = "corrupt: the random draws" if same_indices else "reordered: the samples"
+        yield Finding(Outcome.WRONG_DATA, f"{what} of batch {position} differ from a fault-free run")

@@ -1,0 +1,38 @@
+"""The ``loaderproof`` command."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import loaderproof
+from loaderproof.cli import check, listing
+from loaderproof.cli.usage import Parser, Status, UsageError
+from loaderproof.harness.launcher import HarnessError
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="loaderproof", description="Fault injection for PyTorch data loaders.")
+    parser.add_argument("--version", action="version", version=loaderproof.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (listing, check):
+        command.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        return int(arguments.run(arguments))
+    except (UsageError, HarnessError) as error:
+        print(f"loaderproof: {error}", file=sys.stderr)
+        return Status.BAD_USAGE if isinstance(error, UsageError) else Status.UNJUDGED
+    except KeyboardInterrupt:
+        print("loaderproof: interrupted", file=sys.stderr)
+        # Dying of the signal is what makes a calling shell or make stop too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os.kill(os.getpid(), signal.SIGINT)
+        return 128 + signal.SIGINT

@@ -1,0 +1,126 @@
+"""``loaderproof check``."""
+
+import argparse
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from loaderproof import scenarios
+from loaderproof.cli import usage
+from loaderproof.cli.usage import Status, UsageError
+from loaderproof.harness.runner import Runner, SubjectError
+from loaderproof.model.schedule import Scenario, Subject
+from loaderproof.model.verdict import Outcome, Requirement, Result
+from loaderproof.report import files, terminal
+
+_OURS = [Subject("loader", "loaderproof:DataLoader"), Subject("monitor", "loaderproof:Monitor")]
+_MAX_DEFAULT_JOBS = 8
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "check",
+        help="inject faults into loaders and monitors",
+        epilog="With no --loader or --monitor, loaderproof's own are checked. Exit status: 0 all "
+        "held, 1 a failure, 2 bad usage, 3 nothing failed but something could not be judged.",
+        allow_abbrev=False,
+    )
+    for flag, text in {
+        "--loader": "a callable with DataLoader's signature",
+        "--monitor": "a function that takes one sample, or a class with sample()",
+        "--compare-loader": "a loader to show alongside, without a say in the exit status",
+        "--compare-monitor": "a monitor to show alongside, likewise",
+    }.items():
+        parser.add_argument(
+            flag,
+            action="append",
+            default=[],
+            type=usage.subject_name,
+            metavar="MODULE:ATTR",
+            help=text,
+        )
+    add = parser.add_argument
+    add("--only", action="append", default=[], metavar="GLOB", help="scenarios, as in 'kill/*'")
+    add("--trials", type=usage.positive, default=1, metavar="N", help="per scenario (default 1)")
+    add("--seed", type=usage.seed, default=0, metavar="N", help="of the first trial (default 0)")
+    add("--jobs", type=usage.positive, metavar="N", help="trials at a time (default: 2 per core)")
+    add(
+        "--require",
+        choices=("safety", "recovery"),
+        default="safety",
+        help="whether a prompt, clean error passes (safety, the default) or not",
+    )
+    add("--out", type=Path, metavar="DIR", help="write results.json and failures/ here")
+    parser.set_defaults(run=run)
+
+
+def _subjects(loaders: Sequence[str], monitors: Sequence[str]) -> list[Subject]:
+    return [Subject("loader", name) for name in loaders] + [Subject("monitor", m) for m in monitors]
+
+
+@contextlib.contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"can't write to --out {folder}: {error.strerror}") from error
+
+
+def _run_trials(
+    subjects: list[Subject], selected: list[Scenario], arguments: argparse.Namespace
+) -> list[Result]:
+    cases = [(sub, scenario) for scenario in selected for sub in subjects if sub.kind == scenario.kind]
+    seeds = range(arguments.seed, arguments.seed + arguments.trials)
+    results = {}
+    with contextlib.closing(Runner()) as runner:
+        for subject in subjects:
+            runner.admit(subject)
+        # Trials spend about half their time waiting.
+        jobs = arguments.jobs or min(2 * len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS)
+        finishing = runner.run_all(cases, seeds, jobs)
+        with terminal.progress(len(cases)) as advance, contextlib.closing(finishing):
+            for result in finishing:
+                results[result.subject, result.scenario] = result
+                advance(result)
+    return [results[case] for case in cases]
+
+
+def _conclude(results: list[Result], requirement: Requirement, seconds: float) -> Status:
+    failed = sum(bool(result.failures(requirement)) for result in results)
+    rest = [result.outcome for result in results if not result.failures(requirement)]
+    unknown, absent = rest.count(Outcome.UNKNOWN), rest.count(Outcome.NOT_APPLICABLE)
+    names = ", ".join(dict.fromkeys(result.subject.name for result in results))
+    terminal.print_conclusion(
+        f"{names}: {len(rest) - unknown - absent} held, {failed} failed, {unknown} unknown, "
+        f"{absent} not applicable (requiring {requirement}, {seconds:.0f} s)",
+        held=not failed and not unknown,
+    )
+    return Status.FAILED if failed else Status.UNJUDGED if unknown else Status.HELD
+
+
+def run(arguments: argparse.Namespace) -> Status:
+    began = time.monotonic()
+    judged = _subjects(arguments.loader, arguments.monitor) or _OURS
+    compared = _subjects(arguments.compare_loader, arguments.compare_monitor)
+    subjects = list(dict.fromkeys(compared + judged))
+    try:
+        scenarios.select(arguments.only, {subject.kind for subject in judged})
+        selected = scenarios.select(arguments.only, {subject.kind for subject in subjects})
+        if arguments.out:
+            with _writing_to(arguments.out):
+                files.prepare(arguments.out)
+        results = _run_trials(subjects, selected, arguments)
+    except (scenarios.NoMatchError, SubjectError) as error:
+        raise UsageError(str(error)) from error
+
+    counted = [result for result in results if result.subject in judged]
+    terminal.print_details(counted, arguments.require)
+    terminal.print_scorecard(results, subjects, selected)
+    status = _conclude(counted, arguments.require, time.monotonic() - began)
+    if arguments.out:
+        with _writing_to(arguments.out):
+            files.write(arguments.out, results, arguments.require)
+    return status

@@ -1,0 +1,41 @@
+"""Counts what a trial holds, from outside."""
+
+import collections
+
+from loaderproof.harness.sandbox import Sandbox
+from loaderproof.harness.tree import Tree
+
+Census = dict[str, list[str]]
+
+
+def take(tree: Tree, sandbox: Sandbox) -> Census:
+    processes = tree.of_subject()
+    census = {
+        "processes": [tree.describe(stat) for stat in processes if not stat.is_zombie],
+        "zombies": [tree.describe(stat) for stat in processes if stat.is_zombie],
+        "shared memory": [f"/dev/shm/{name}" for name in sandbox.shm_files(tree.ever_seen)],
+        "temp files": [f"$TMPDIR/{name}" for name in sandbox.temp_files()],
+    }
+    if tree.trainer and tree.trainer_status is None:
+        pid, proc = tree.trainer, tree.proc
+        census["threads"] = [f"thread {stat.pid} ({stat.name})" for stat in tree.threads_of(pid)]
+        census["descriptors"] = [
+            f"{fd} -> {proc.link(f'{pid}/fd/{fd}')}" for fd in proc.numbers(f"{pid}/fd") or ()
+        ]
+        maps = (proc.read(f"{pid}/maps") or b"").decode(errors="replace").splitlines()
+        census["shared memory"] += [
+            f"mapped: {fields[5]}"
+            for line in maps
+            if len(fields := line.split(maxsplit=5)) == 6 and fields[1] == "rw-s"
+        ]
+    return census
+
+
+def growth(before: Census, after: Census) -> Census:
+    """What is new, for each kind of which there is more than before."""
+    grown = {}
+    for kind, items in after.items():
+        earlier = before.get(kind, [])
+        if len(items) > len(earlier):
+            grown[kind] = list((collections.Counter(items) - collections.Counter(earlier)).elements())
+    return grown

@@ -1,0 +1,33 @@
+"""Deadlines that a busy machine does not trip.
+
+A deadline counts *idle* time: time in which no thread of the trial wanted a core. Work, and waiting
+for a core, are free, which is what puts every limit on top of the cost of starting and exiting. A
+subject that spins is caught by a second, generous limit on wall time, sized from a measured floor.
+"""
+
+import dataclasses
+import time
+
+_MAX_TICK = 0.25  # a longer gap means that the keeper itself was not running
+
+
+@dataclasses.dataclass(frozen=True)
+class Moment:
+    idle: float
+    wall: float
+
+
+class Clock:
+    def __init__(self, floor: float) -> None:
+        self.now = Moment(0, 0)
+        self._allowance = 15 + 10 * floor
+        self._last = time.monotonic()
+
+    def tick(self, busy: bool) -> None:
+        last, self._last = self._last, time.monotonic()
+        elapsed = min(self._last - last, _MAX_TICK)
+        self.now = Moment(self.now.idle + (0 if busy else elapsed), self.now.wall + elapsed)
+
+    def has_passed(self, seconds: float, since: Moment) -> bool:
+        now = self.now
+        return now.idle - since.idle > seconds or now.wall - since.wall > seconds + self._allowance

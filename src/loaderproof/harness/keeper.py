@@ -1,0 +1,254 @@
+"""Watches one trial from outside its trainer, from the first event to the last leftover."""
+
+import array
+import contextlib
+import dataclasses
+import json
+import os
+import select
+import socket
+import struct
+import threading
+import time
+import traceback
+from collections.abc import Callable
+
+from loaderproof.harness import census, stacks
+from loaderproof.harness.clock import Clock
+from loaderproof.harness.nemesis import Nemesis
+from loaderproof.harness.sandbox import Sandbox
+from loaderproof.harness.spec import TrialSpec
+from loaderproof.harness.stage import Stage, TrialOverError, Visitor
+from loaderproof.harness.tree import Tree
+from loaderproof.linux import privileges
+from loaderproof.model import plain
+from loaderproof.model.history import Event, History
+from loaderproof.model.schedule import Schedule, Step
+from loaderproof.model.workload import Workload
+
+# torch looks for dead workers every 5 s, and that much is fair.
+PATIENCE_SECONDS = 7.0
+_IMPORT_SECONDS = 120.0
+_TICK_SECONDS = 0.02
+_SLOW_STDERR_SECONDS = 0.01
+_MAX_SECONDS = 480.0
+_MAX_PROCESSES = 256
+_MAX_LOGS = 200
+_MAX_STDERR = 64 * 1024
+_MAX_ITEMS = 50
+_CREDENTIALS = struct.Struct("iII")
+
+
+class Keeper:
+    def __init__(
+        self, spec: TrialSpec, sandbox: Sandbox, trainer: int, inbox: socket.socket, stderr: int
+    ) -> None:
+        self._schedule = spec.schedule or Schedule(Workload())
+        self._inbox = inbox
+        self._tree = Tree(sandbox.open_proc(), trainer)
+        self._stage = Stage(self._tree, sandbox, Clock(spec.floor))
+        self._nemesis = Nemesis(self._stage, spec.seed)
+        self._fired: set[int] = set()
+        self._steps_running: list[threading.Thread] = []
+        self._chores_running: list[threading.Thread] = []
+        self._baseline: census.Census | None = None
+        self._logs = 0
+        self._stderr = bytearray()
+        self._stderr_reader = threading.Thread(target=self._read_stderr, args=(stderr,), daemon=True)
+
+    def run(self, connection: socket.socket) -> None:
+        stage = self._stage
+        self._stderr_reader.start()
+        try:
+            cancelled = not self._watch(connection)
+        finally:
+            stage.over.set()
+            noise = len(self._stderr)  # what our own clean-up provokes is not the subject's
+            self._nemesis.end_storms()
+            ran_its_course = not self._tree.living()
+            self._tree.kill_all()
+            stage.sandbox.remove_shm_files(self._tree.ever_seen)
+        if cancelled:
+            return
+        self._stderr_reader.join(PATIENCE_SECONDS)
+        self._record_steps_not_taken()
+        stderr = self._stderr[: None if ran_its_course else noise].decode(errors="replace")
+        connection.sendall(plain.dumps(History(tuple(stage.events), stderr)))
+
+    def _read_stderr(self, pipe: int) -> None:
+        while chunk := os.read(pipe, _MAX_STDERR):
+            self._stderr += chunk[: _MAX_STDERR - len(self._stderr)]
+            if self._schedule.workload.slow_stderr:
+                time.sleep(_SLOW_STDERR_SECONDS)
+
+    def _watch(self, connection: socket.socket) -> bool:
+        """False if the runner has hung up."""
+        stage, tree = self._stage, self._tree
+        poller = select.poll()
+        poller.register(connection, select.POLLIN)
+        poller.register(self._inbox, select.POLLIN)
+        next_tick = 0.0
+        while not stage.over.is_set():
+            if connection.fileno() in dict(poller.poll(_TICK_SECONDS * 1000)):
+                return False
+            tree.reap()
+            ended = tree.trainer_status
+            self._read_inbox()
+            if ended is not None and "exit" not in stage.kinds_seen:
+                stage.record("exit", numbers=[ended])
+                self._spawn(self._chores_running, self._wind_up)
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _TICK_SECONDS
+                self._tick()
+        return True
+
+    def _tick(self) -> None:
+        stage = self._stage
+        living = self._tree.living()
+        stage.clock.tick(self._tree.is_busy(living))
+        if any(thread.is_alive() for thread in self._steps_running + self._chores_running):
+            stage.last_progress = stage.clock.now  # it is we who keep the trial waiting
+        if len(living) > _MAX_PROCESSES:
+            self._record_leaks({"processes": [self._tree.describe(stat) for stat in living]})
+            stage.over.set()
+        elif stage.kinds_seen & {"missed", "unavailable", "absent"} and self._is_pointless():
+            stage.over.set()
+        elif "exit" not in stage.kinds_seen and (complaint := self._overdue()):
+            self._nemesis.end_storms()
+            stage.record("stall", complaint, stacks.collect(self._tree, stage.sandbox.stacks_file))
+            stage.over.set()
+
+    def _is_pointless(self) -> bool:
+        """After a fault has missed, only an ending that is under way is still worth watching."""
+        return not self._stage.kinds_seen & {"error", "done", "exit"}
+
+    def _overdue(self) -> str | None:
+        stage = self._stage
+        for deadline in stage.deadlines:
+            late = stage.clock.has_passed(deadline.seconds, deadline.since)
+            if late and deadline.until not in stage.kinds_seen:
+                goal = "exit" if deadline.until == "exit" else "get past the loader"
+                return f"the trainer did not {goal} within {deadline.seconds:g} s"
+        patience = PATIENCE_SECONDS if "ready" in stage.kinds_seen else _IMPORT_SECONDS
+        if stage.clock.has_passed(patience, stage.last_progress):
+            at_exit = " at interpreter exit" if "exiting" in stage.kinds_seen else ""
+            return f"no progress for {patience:g} s{at_exit}"
+        if stage.clock.now.wall > _MAX_SECONDS:
+            return f"not finished after {_MAX_SECONDS:g} s"
+        return None
+
+    def _read_inbox(self) -> None:
+        for _ in range(1000):  # a flood must not keep us from the clock
+            try:
+                raw, ancillary, _, _ = self._inbox.recvmsg(1 << 17, 256, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return
+            extras = {kind: data for _, kind, data in ancillary}
+            pid, uid, _ = _CREDENTIALS.unpack(extras[socket.SCM_CREDENTIALS])
+            pipes = array.array("i", extras.get(socket.SCM_RIGHTS, b""))
+            if pid == 0 or uid not in (os.geteuid(), privileges.NOBODY):
+                for pipe in pipes:  # anyone can reach an abstract socket
+                    os.close(pipe)
+            elif pipes:
+                self._receive(*json.loads(raw), visitor=Visitor(pid, pipes[0]))
+            else:
+                self._note(dataclasses.replace(plain.loads(Event, raw), pid=pid))
+
+    def _note(self, event: Event) -> None:
+        if event.kind == "worker":
+            self._tree.workers.add(event.pid)
+            self._tree.ever_seen.add(event.pid)
+        elif event.kind == "own-child":
+            self._tree.own_children.update(event.numbers)
+        elif event.kind == "log":
+            self._logs += 1
+            if self._logs > _MAX_LOGS:
+                return
+        self._stage.add(event)
+
+    def _receive(self, point: str, index: int | None, *, visitor: Visitor) -> None:
+        steps = []
+        for number, step in enumerate(self._schedule.steps):
+            if (step.point, step.index) == (point, index) and (
+                step.always or number not in self._fired
+            ):
+                self._fired.add(number)
+                steps.append(step)
+        closing = point in ("done", "final")
+        running = self._chores_running if closing else self._steps_running
+        self._spawn(running, lambda: self._attend(point, steps, visitor))
+
+    def _spawn(self, running: list[threading.Thread], work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                with contextlib.suppress(TrialOverError):
+                    work()
+            except Exception as error:
+                self._stage.record("missed", f"the harness failed: {error}", [traceback.format_exc()])
+                self._stage.over.set()
+
+        running[:] = [thread for thread in running if thread.is_alive()]
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        running.append(thread)
+
+    def _attend(self, point: str, steps: list[Step], visitor: Visitor) -> None:
+        stage = self._stage
+        try:
+            if point == "start":
+                stage.wait_for_quiet()
+                self._baseline = census.take(self._tree, stage.sandbox)
+            elif point in ("done", "final"):
+                # The trainer waits here for a fault that is still on its way to it.
+                self._join_steps()
+                self._nemesis.end_storms()
+                if point == "done" and self._baseline is not None:
+                    self._look_for_leaks(self._baseline)
+            for step in steps:
+                self._nemesis.carry_out(step, visitor)
+        finally:
+            visitor.release()
+
+    def _join_steps(self) -> None:
+        for thread in list(self._steps_running):
+            thread.join()
+
+    def _look_for_leaks(self, baseline: census.Census) -> None:
+        leaks: census.Census = {}
+
+        def is_clean() -> bool:
+            nonlocal leaks
+            leaks = census.growth(baseline, census.take(self._tree, self._stage.sandbox))
+            return not leaks
+
+        def is_final() -> bool:
+            # With no process left, nobody will tidy up any more. Look once more after that.
+            nobody_left = not self._tree.everyone()
+            return is_clean() or nobody_left
+
+        self._stage.wait_until(is_final, self._schedule.linger)
+        self._record_leaks(leaks)
+
+    def _record_leaks(self, leaks: census.Census) -> None:
+        for kind, items in leaks.items():
+            self._stage.record("leak", kind, items[:_MAX_ITEMS], [len(items)])
+
+    def _wind_up(self) -> None:
+        self._join_steps()
+        self._nemesis.end_storms()
+        if "leak" not in self._stage.kinds_seen:
+            self._look_for_leaks({})
+        self._stage.over.set()
+
+    def _record_steps_not_taken(self) -> None:
+        stage = self._stage
+        for number, step in enumerate(self._schedule.steps):
+            if number in self._fired:
+                continue
+            if "done" in stage.kinds_seen and step.point == "fork":
+                stage.record("absent", "it starts no process by fork")
+            elif "done" in stage.kinds_seen and step.point == "init" and not self._tree.workers:
+                stage.record("absent", "it has no worker processes")
+            else:
+                place = step.point if step.index is None else f"{step.point} {step.index}"
+                stage.record("missed", f"no process reached the point '{place}'")

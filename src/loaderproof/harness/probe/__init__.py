@@ -1,0 +1,22 @@
+"""The code that runs inside a trial: it drives the subject, and tells the keeper what it sees.
+
+Importing this package registers the trial's last atexit hook, so it must come before torch.
+"""
+
+import atexit
+import importlib
+from collections.abc import Callable
+
+from loaderproof.harness.spec import ProbeSpec
+
+last_hooks: list[Callable[[], None]] = []
+
+
+@atexit.register
+def _run_last_hooks() -> None:
+    for hook in last_hooks:
+        hook()
+
+
+def run(spec: ProbeSpec) -> None:
+    importlib.import_module("loaderproof.harness.probe.program").main(spec)

@@ -1,0 +1,94 @@
+"""Faults that only the trainer itself can bring about or confirm."""
+
+import contextlib
+import errno
+import os
+import sys
+import tempfile
+
+from loaderproof.harness import sandbox
+from loaderproof.harness.probe.children import Children
+from loaderproof.harness.probe.link import Link
+from loaderproof.linux import privileges
+
+_MAX_DESCRIPTORS = 4096
+
+
+class Errands:
+    def __init__(self, link: Link) -> None:
+        self.children = Children(link)
+        self._link = link
+        self._trainer = os.getpid()
+        self._hoard: list[int] = []
+
+    def run(self, errand: str) -> None:
+        if errand:
+            try:
+                getattr(self, "_" + errand.replace("-", "_"))()
+            except ChildProcessError as error:
+                self._link.emit("unavailable", str(error))
+
+    def close(self) -> None:
+        while self._hoard:
+            os.close(self._hoard.pop())
+        if os.getpid() == self._trainer:
+            self.children.close()
+
+    def _confirm_refusal(self, path: str, fault: str) -> None:
+        try:
+            os.listdir(path)
+        except (PermissionError, FileNotFoundError) as error:
+            self._link.emit("fault", f"{fault}: listing {path} gives {errno.errorcode[error.errno]}")
+        else:
+            self._link.emit("missed", f"{fault}, yet {path} can still be read")
+
+    def _confirm_no_proc(self) -> None:
+        self._confirm_refusal("/proc/self", "/proc is revoked")
+
+    def _confirm_hidepid(self) -> None:
+        pid = self.children.sleeper(lambda: privileges.set_dumpable(False))
+        self._confirm_refusal(f"/proc/{pid}", "/proc has hidepid, and a child is hidden")
+
+    def _zombie_child(self) -> None:
+        self._confirm_refusal(f"/proc/{self.children.zombie()}/fd", "a child is a zombie")
+
+    def _exiting_child(self) -> None:
+        self._confirm_refusal(f"/proc/{self.children.exiting()}/fd", "a child is in mid-exit")
+
+    def _undumpable_child(self) -> None:
+        pid = self.children.sleeper(lambda: privileges.set_dumpable(False))
+        self._confirm_refusal(f"/proc/{pid}/fd", "a child is not dumpable")
+
+    def _oddly_named_child(self) -> None:
+        self.children.sleeper(lambda: privileges.set_name(b"a) Z (\xff\n1 2"))
+        self._link.emit("fault", "a child's name holds brackets, a newline and invalid UTF-8")
+
+    def _churn(self) -> None:
+        self.children.churner()
+        self._link.emit("fault", "short-lived processes come and go")
+
+    def _fork_sleeper(self) -> None:
+        self.children.sleeper()
+
+    def _fork_and_exit(self) -> None:
+        if (pid := os.fork()) == 0:
+            self._link.muted = True
+            sys.exit()  # unwinds the loop, drops the iterator and runs the atexit hooks
+        self._link.emit("fault", f"fork {pid} inherits the iterator and exits normally")
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+    def _fill_descriptors(self) -> None:
+        try:
+            for _ in range(_MAX_DESCRIPTORS):
+                self._hoard.append(os.open(os.devnull, os.O_RDONLY))
+        except OSError:
+            self._link.emit("fault", "the trainer has no descriptor left")
+        else:
+            self._link.emit("missed", f"{_MAX_DESCRIPTORS} descriptors did not fill the table")
+
+    def _lengthen_tmpdir(self) -> None:
+        path = os.path.join(tempfile.gettempdir(), sandbox.LONG_NAME)
+        os.mkdir(path)
+        os.environ["TMPDIR"] = tempfile.tempdir = path
+        self._link.emit("fault", f"TMPDIR is {len(path)} characters long")

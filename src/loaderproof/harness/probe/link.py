@@ -1,0 +1,75 @@
+"""A trial process's line to the keeper."""
+
+import array
+import contextlib
+import faulthandler
+import json
+import os
+import socket
+import traceback
+from collections.abc import Iterable
+from typing import Any
+
+from loaderproof.harness import stacks
+from loaderproof.harness.spec import ProbeSpec
+from loaderproof.model import plain
+from loaderproof.model.history import Event, Kind
+from loaderproof.model.schedule import Point
+
+_MAX_TEXT = 300
+_MAX_DETAIL = 8000
+_KEEPERS_POINTS = {("start", None), ("done", None), ("final", None)}
+
+
+class Link:
+    """Survives a fork as it is, and reconnects when it is unpickled in a spawned process."""
+
+    def __init__(self, spec: ProbeSpec) -> None:
+        self.muted = False
+        self._spec = spec
+        steps = spec.trial.schedule.steps if spec.trial.schedule else ()
+        self._points = {(step.point, step.index) for step in steps} | _KEEPERS_POINTS
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.connect(spec.address)
+        with contextlib.suppress(PermissionError):
+            dumps = os.open(spec.stacks_file, os.O_WRONLY | os.O_APPEND)
+            faulthandler.register(stacks.DUMP_SIGNAL, dumps, all_threads=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return connect, (self._spec,)
+
+    def emit(
+        self, kind: Kind, text: str = "", numbers: Iterable[int] = (), details: Iterable[str] = ()
+    ) -> None:
+        if not self.muted:
+            cut = tuple(detail[-_MAX_DETAIL:] for detail in details)
+            self._socket.send(plain.dumps(Event(kind, text[:_MAX_TEXT], tuple(numbers), cut)))
+
+    def emit_error(self, error: BaseException) -> None:
+        lines = str(error).strip().splitlines() or [""]
+        # torch puts a worker's traceback in the message, with the cause at its end.
+        gist = lines[-1] if lines[0].startswith("Caught ") else f"{type(error).__name__}: {lines[0]}"
+        self.emit("error", gist, details=["".join(traceback.format_exception(error))])
+
+    def stops_at(self, point: Point, index: int | None = None) -> bool:
+        return (point, index) in self._points and not self.muted
+
+    def reach(self, point: Point, index: int | None = None) -> str:
+        """Wait until the keeper lets this process go on. Returns the errand that it gives, if any."""
+        if not self.stops_at(point, index):
+            return ""
+        reader, writer = socket.socketpair()
+        with reader:
+            with writer:
+                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [writer.fileno()]))
+                self._socket.sendmsg([json.dumps([point, index]).encode()], [rights])
+            return reader.recv(256).decode().strip()
+
+
+_links: dict[str, Link] = {}
+
+
+def connect(spec: ProbeSpec) -> Link:
+    if spec.address not in _links:
+        _links[spec.address] = Link(spec)
+    return _links[spec.address]

@@ -1,0 +1,172 @@
+"""The training loop that a loader is put through."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import os
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from loaderproof.harness.probe import samples
+from loaderproof.harness.probe.errands import Errands
+from loaderproof.harness.probe.link import Link
+from loaderproof.model.workload import Workload
+
+T = TypeVar("T")
+
+_RECENT = 6  # more than a loader that rotates a few buffers has
+_kept_until_exit: list[object] = []
+
+
+def _in_thread(work: Callable[[], T]) -> T:
+    """Run ``work`` in a thread that has ended by the time this returns."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+class Training:
+    def __init__(
+        self, subject: Any, workload: Workload, seed: int, link: Link, errands: Errands
+    ) -> None:
+        self._subject = subject
+        self._workload = workload
+        self._seed = seed
+        self._link = link
+        self._errands = errands
+        self._loader: Any = None
+        self._received = 0
+        self._progress = threading.Condition()
+        self._kept: collections.deque[tuple[list[int], Any]] = collections.deque()
+        self._interrupt_reported = False
+        torch.multiprocessing.set_sharing_strategy(workload.sharing)
+        if workload.idle_thread:
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+    def _build(self, workload: Workload, *, faulty: bool) -> Any:
+        dataset = samples.Samples(workload, self._link, faulty=faulty)
+        # Only what differs from the default, so that a loader that lacks an option can still run.
+        options = {
+            "shuffle": workload.random,
+            "collate_fn": samples.collate_by_hand if workload.custom_collate else None,
+            "timeout": workload.timeout,
+            "prefetch_factor": workload.prefetch,
+            "persistent_workers": workload.persistent,
+        }
+        return self._subject(
+            dataset,
+            batch_size=workload.batch_size,
+            num_workers=workload.workers,
+            worker_init_fn=dataset.init_worker,
+            **{name: value for name, value in options.items() if value},
+        )
+
+    def warm_up(self) -> None:
+        """One short epoch, so that what a loader sets up once is not taken for a leak."""
+        workload = dataclasses.replace(self._workload, batches=2 * self._workload.workers)
+        for count, _ in enumerate(self._build(workload, faulty=False)):
+            if count > 2 * workload.batches:
+                break
+
+    def run(self) -> None:
+        random.seed(self._seed)
+        np.random.seed(self._seed % 2**32)
+        torch.manual_seed(self._seed)
+        if self._link.stops_at("fork"):
+            # Python code in such a hook is what logging and threading have, too.
+            os.register_at_fork(after_in_parent=lambda: self._link.reach("fork"))
+        if self._workload.consumer == "thread":
+            _in_thread(self._epochs)
+        elif self._workload.consumer == "prefetch":
+            threading.Thread(target=self._epochs, daemon=True).start()
+            for count in range(1, self._workload.batches):
+                with self._progress:
+                    self._progress.wait_for(lambda: self._received >= count)  # noqa: B023
+                self._step(count)
+        else:
+            self._epochs()
+        self._check_kept(leaving=0)
+
+    def _epochs(self) -> None:
+        workload = self._workload
+        for epoch in range(workload.epochs):
+            if self._loader is None or workload.recreate:
+                self._loader = self._build(workload, faulty=True)
+            try:
+                self._epoch(workload.break_after if epoch == 0 or workload.recreate else None)
+            except KeyboardInterrupt:
+                if not workload.catches_interrupt:
+                    raise
+                self.report_interrupt()
+                self._interrupt_reported = False
+
+    def _epoch(self, break_after: int | None) -> None:
+        workload, link = self._workload, self._link
+        link.emit("epoch")
+        batches: Iterator[Any] | None = None
+        try:
+            handover = workload.consumer == "handover"
+            batches = _in_thread(lambda: iter(self._loader)) if handover else iter(self._loader)
+            assert batches is not None
+            for _ in range(break_after or 2 * workload.batches):
+                try:
+                    batch = next(batches)
+                except StopIteration:
+                    link.emit("epoch-end")
+                    return
+                self._consume(batch)
+            if workload.exit_with_iterator:
+                _kept_until_exit.extend((self._loader, batches))
+            link.reach("teardown")
+        except KeyboardInterrupt:
+            self.report_interrupt()
+            raise
+        finally:
+            batches = None  # as a for loop drops its iterator, however it is left
+
+    def _consume(self, batch: Any) -> None:
+        try:
+            indices = samples.indices_of(batch)
+            data = batch["data"].numpy() if self._workload.keep == "numpy-views" else batch["data"]
+            damaged = samples.damaged(indices, data, self._workload)
+            self._link.emit("batch", samples.digest_draws(batch), indices[:1000])
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            self._link.emit("bad-data", f"corrupt: not a collated batch ({error!r})")
+        else:
+            if damaged:
+                self._link.emit("bad-data", f"corrupt: samples {damaged} arrived damaged")
+            else:
+                self._kept.append((indices, data))
+        if self._workload.keep == "recent":
+            self._check_kept(leaving=_RECENT)
+        with self._progress:
+            self._received += 1
+            self._progress.notify()
+        if self._workload.consumer != "prefetch":
+            self._step(self._received)
+
+    def _step(self, count: int) -> None:
+        self._errands.run(self._link.reach("step", count))
+        if self._link.stops_at("checkpoint", count):
+            self._link.emit("saving")
+            self._link.reach("checkpoint", count)
+            self._link.emit("saved")
+
+    def _check_kept(self, leaving: int) -> None:
+        while len(self._kept) > leaving:
+            if damaged := samples.damaged(*self._kept.popleft(), self._workload):
+                self._link.emit("bad-data", f"overwritten: samples {damaged} changed after delivery")
+
+    def report_interrupt(self) -> None:
+        """Once for each KeyboardInterrupt, by the innermost of the frames that it passes."""
+        if not self._interrupt_reported:
+            self._interrupt_reported = True
+            self._link.emit("interrupted")
+
+    def let_go(self) -> None:
+        self._kept.clear()
+        self._loader = None

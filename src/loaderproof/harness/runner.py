@@ -1,0 +1,92 @@
+"""Turns scenarios into trials, and their histories into results."""
+
+import concurrent.futures
+import os
+import sys
+import threading
+from collections.abc import Generator, Sequence
+
+from loaderproof import checkers
+from loaderproof.harness.launcher import Launcher
+from loaderproof.harness.spec import TrialSpec
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Scenario, Schedule, Subject
+from loaderproof.model.verdict import Result, Trial
+
+
+class SubjectError(ValueError):
+    """The subject can't be loaded."""
+
+
+class Runner:
+    def __init__(self, *, namespaces: bool = True) -> None:
+        if sys.platform != "linux":
+            raise SubjectError(f"faults can be injected only on Linux, not on {sys.platform}")
+        self._launcher = Launcher(namespaces=namespaces)
+        self._floors: dict[Subject, float] = {}
+        self._controls: dict[tuple[Subject, Schedule, int], History] = {}
+        self._admitting = threading.Lock()
+
+    def close(self) -> None:
+        self._launcher.close()
+
+    def _history(self, subject: Subject, schedule: Schedule | None, seed: int) -> History:
+        path = tuple(os.path.abspath(entry) for entry in ["", *sys.path])
+        floor = self._floors.get(subject, 0)
+        return self._launcher.run(TrialSpec(subject, schedule, seed, os.getcwd(), path, floor))
+
+    def admit(self, subject: Subject) -> None:
+        """Check that the subject loads, and measure how long doing only that takes."""
+        with self._admitting:
+            if subject in self._floors:
+                return
+            history = self._history(subject, None, 0)
+            if not history.of("ready"):
+                reasons = [event.text for event in history.of("error", "stall")]
+                reasons += history.stderr.strip().splitlines()[-1:] or ["the import ended Python"]
+                raise SubjectError(f"can't load the {subject.kind} {subject.name}: {reasons[0]}")
+            self._floors[subject] = history.events[-1].time
+
+    def run_trial(self, subject: Subject, scenario: Scenario, seed: int) -> Trial:
+        self.admit(subject)
+        schedule = scenario.schedule
+        history = self._history(subject, schedule, seed)
+        controls = []
+        if schedule.workload.random and schedule.steps and history.of("batch"):
+            fault_free = Schedule(schedule.workload)
+            key = (subject, fault_free, seed)
+            if key not in self._controls:
+                self._controls[key] = self._history(subject, fault_free, seed)
+            controls.append(self._controls[key])
+            if checkers.first_divergence(history, controls[0]) is not None:
+                # The faults are to blame only if the subject is deterministic without them.
+                controls += [self._history(subject, fault_free, seed) for _ in range(2)]
+        return Trial(seed, history, checkers.judge(scenario, history, controls))
+
+    def run(self, subject: Subject, scenario: Scenario, seeds: Sequence[int]) -> Result:
+        trials = tuple(self.run_trial(subject, scenario, seed) for seed in seeds)
+        return Result(subject, scenario, trials)
+
+    def run_all(
+        self, cases: Sequence[tuple[Subject, Scenario]], seeds: Sequence[int], jobs: int
+    ) -> Generator[Result, None, None]:
+        """Results as they complete. Leaving early cancels the rest, and closes the runner."""
+        pool = concurrent.futures.ThreadPoolExecutor(jobs)
+        try:
+            # The longest go first, so that none is left running alone at the end.
+            ordered = sorted(cases, key=lambda case: -case[1].schedule.workload.epochs)
+            futures = {
+                pool.submit(self.run_trial, *case, seed): case for case in ordered for seed in seeds
+            }
+            finished: dict[tuple[Subject, Scenario], list[Trial]] = {case: [] for case in cases}
+            for future in concurrent.futures.as_completed(futures):
+                case = futures[future]
+                finished[case].append(future.result())
+                if len(finished[case]) == len(seeds):
+                    yield Result(*case, tuple(sorted(finished[case], key=lambda t: t.seed)))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            self.close()
+            raise
+        finally:
+            pool.shutdown()

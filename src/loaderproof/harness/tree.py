@@ -1,0 +1,112 @@
+"""This process's descendants. Every signal that the harness sends goes through here."""
+
+import contextlib
+import os
+import platform
+import signal
+import threading
+import time
+
+from loaderproof.linux.pidfd import ProcessHandle
+from loaderproof.linux.procfs import ProcFS, Stat, descendants
+
+_KILL_SECONDS = 30
+_WRITE_CALLS = {  # write, writev, sendto, sendmsg
+    "x86_64": {b"1", b"20", b"44", b"46"},
+    "aarch64": {b"64", b"66", b"206", b"211"},
+}.get(platform.machine())
+
+
+class Tree:
+    """Needs this process to be a subreaper, so that orphans stay below it."""
+
+    def __init__(self, proc: ProcFS, trainer: int | None = None) -> None:
+        self.proc = proc
+        self.trainer = trainer
+        self.trainer_status: int | None = None
+        self.workers: set[int] = set()
+        self.own_children: set[int] = set()  # the workload's, as opposed to the subject's
+        self.ever_seen: set[int] = set()
+        self._reaping = threading.Lock()
+
+    def everyone(self) -> list[Stat]:
+        found = descendants(os.getpid(), self.proc.table())
+        self.ever_seen.update(stat.pid for stat in found)
+        return found
+
+    def living(self) -> list[Stat]:
+        return [stat for stat in self.everyone() if not stat.is_zombie]
+
+    def of_subject(self) -> list[Stat]:
+        """The processes that the subject has started, zombies included."""
+        everyone = self.everyone()
+        excluded = {self.trainer, *self.own_children}
+        for child in self.own_children:
+            excluded.update(stat.pid for stat in descendants(child, everyone))
+        return [stat for stat in everyone if stat.pid not in excluded]
+
+    def role_of(self, stat: Stat) -> str:
+        if stat.pid == self.trainer:
+            return "trainer"
+        return "worker" if stat.pid in self.workers else "helper"
+
+    def describe(self, stat: Stat) -> str:
+        return f"{self.role_of(stat)} {stat.pid} ({stat.name})"
+
+    def threads_of(self, pid: int) -> list[Stat]:
+        threads = self.proc.numbers(f"{pid}/task") or ()
+        return [stat for thread in threads if (stat := self.proc.stat(pid, thread))]
+
+    def is_busy(self, processes: list[Stat]) -> bool:
+        """Whether any thread is running, or waiting for a core or a disk."""
+        return any(
+            thread.state in "RD"
+            for stat in processes
+            for thread in ([stat] if stat.threads == 1 else self.threads_of(stat.pid))
+        )
+
+    def can_see_system_calls(self) -> bool:
+        return bool(_WRITE_CALLS and self.proc.read(f"{self.trainer}/syscall"))
+
+    def is_blocked_in_write(self, pid: int) -> bool:
+        for thread in self.threads_of(pid):
+            call = (self.proc.read(f"{pid}/task/{thread.pid}/syscall") or b"?").split()[0]
+            if thread.state == "S" and call in (_WRITE_CALLS or ()):
+                return True
+        return False
+
+    def open(self, stat: Stat) -> "contextlib.closing[ProcessHandle]":
+        """A handle on a process that one of the methods above has returned."""
+        return contextlib.closing(ProcessHandle(self.proc, stat))
+
+    def send(self, stat: Stat, number: int) -> bool:
+        with self.open(stat) as handle:
+            return handle.send(number)
+
+    def send_to_group(self, number: int) -> bool:
+        # Until the trainer is reaped, no other group can have its id.
+        with self._reaping, contextlib.suppress(ProcessLookupError):
+            if self.trainer and self.trainer_status is None:
+                os.killpg(self.trainer, number)
+                return True
+        return False
+
+    def reap(self) -> bool:
+        """Collect the children that have ended. False if there are none left at all."""
+        with self._reaping:
+            while True:
+                try:
+                    pid, status = os.waitpid(-1, os.WNOHANG)
+                except ChildProcessError:
+                    return False
+                if pid == 0:
+                    return True
+                if pid == self.trainer and self.trainer_status is None:
+                    self.trainer_status = os.waitstatus_to_exitcode(status)
+
+    def kill_all(self) -> None:
+        deadline = time.monotonic() + _KILL_SECONDS
+        while self.reap() and time.monotonic() < deadline:
+            for stat in self.everyone():
+                self.send(stat, signal.SIGKILL)
+            time.sleep(0.002)

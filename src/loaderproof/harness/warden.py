@@ -1,0 +1,92 @@
+"""Sets a trial's processes up, and removes all that is left of them whatever the keeper does."""
+
+import fcntl
+import os
+import resource
+import secrets
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+from loaderproof.harness.keeper import Keeper
+from loaderproof.harness.sandbox import Sandbox
+from loaderproof.harness.spec import ProbeSpec, TrialSpec
+from loaderproof.harness.tree import Tree
+from loaderproof.linux import privileges
+from loaderproof.linux.procfs import ProcFS
+from loaderproof.model import plain
+
+
+def _finish(action: Callable[[], None]) -> NoReturn:
+    """End this process after ``action``. It must never unwind into the trainer's way out."""
+    try:
+        action()
+    except ConnectionError:
+        pass  # the runner has gone
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    finally:
+        os._exit(0)
+
+
+def run(connection: socket.socket, refusal: str | None) -> ProbeSpec:
+    """Called in a fresh fork of the zygote. Returns only in a warm trainer."""
+    with connection.makefile("rb") as stream:
+        spec = plain.loads(TrialSpec, stream.readline())
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    privileges.become_subreaper()
+    sandbox = Sandbox(refusal)
+    try:
+        sandbox.before_keeper()
+        keeper = os.fork()
+    except OSError:
+        sandbox.remove()
+        raise
+    if keeper:
+        _finish(lambda: _clean_up_after(keeper, sandbox))
+    return _start_trainer(connection, spec, sandbox)
+
+
+def _clean_up_after(keeper: int, sandbox: Sandbox) -> None:
+    try:
+        os.waitpid(keeper, 0)
+        Tree(ProcFS()).kill_all()
+    finally:
+        sandbox.remove()
+
+
+def _stderr_pipe(slow: bool) -> tuple[int, int]:
+    if not slow:
+        return os.pipe()
+    reader, writer = os.pipe2(os.O_DIRECT | os.O_CLOEXEC)  # one write fills it
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, resource.getpagesize())
+    return reader, writer
+
+
+def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox) -> ProbeSpec:
+    sandbox.enter()
+    probe_spec = ProbeSpec(spec, f"\0loaderproof-{secrets.token_hex(16)}", str(sandbox.stacks_file))
+    inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    inbox.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+    inbox.bind(probe_spec.address)
+    stderr, stderr_writer = _stderr_pipe(bool(spec.schedule and spec.schedule.workload.slow_stderr))
+    if trainer := os.fork():
+        os.close(stderr_writer)
+        _finish(lambda: Keeper(spec, sandbox, trainer, inbox, stderr).run(connection))
+
+    os.setsid()
+    connection.close()
+    inbox.close()
+    os.dup2(stderr_writer, 2)
+    os.close(stderr_writer)
+    os.close(stderr)
+    os.environ["TMPDIR"] = str(sandbox.tmpdir)
+    if os.geteuid() != 0:
+        privileges.drop_capabilities()  # those that the user namespace gave
+    if spec.schedule and spec.schedule.cold:
+        command = ["-m", "loaderproof.harness.probe", plain.dumps(probe_spec).decode()]
+        os.execv(sys.executable, [sys.executable, *command])
+    return probe_spec

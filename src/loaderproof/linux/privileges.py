@@ -1,0 +1,40 @@
+"""What a process may do, and what others may see of it."""
+
+import ctypes
+import os
+
+from loaderproof.linux.libc import checked, libc
+
+NOBODY = 65534
+
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_CAPABILITY_VERSION_3 = 0x20080522
+
+
+def _prctl(option: int, value: int | bytes) -> None:
+    argument = ctypes.c_ulong(value) if isinstance(value, int) else value
+    checked(libc.prctl(option, argument, *[ctypes.c_ulong(0)] * 3), "prctl")
+
+
+def become_subreaper() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def set_dumpable(dumpable: bool) -> None:
+    _prctl(_PR_SET_DUMPABLE, int(dumpable))
+
+
+def set_name(name: bytes) -> None:
+    _prctl(_PR_SET_NAME, name)
+
+
+def drop_capabilities() -> None:
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    checked(libc.capset(header, (ctypes.c_uint32 * 6)()), "capset")
+
+
+def become_nobody() -> None:
+    os.setgroups([])
+    os.setgid(NOBODY)
+    os.setuid(NOBODY)
+    set_dumpable(True)  # as an ordinary user's process is; changing uid clears it

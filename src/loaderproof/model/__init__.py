@@ -1,0 +1,1 @@
+"""Schedules, histories and verdicts: plain data that saves as JSON."""

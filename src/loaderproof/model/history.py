@@ -1,0 +1,60 @@
+"""What was seen in one trial."""
+
+import dataclasses
+from typing import Literal
+
+Kind = Literal[
+    # From the probe, inside the trial:
+    "ready",
+    "worker",  # this process fetches samples
+    "own-child",  # this process is the workload's, not the subject's
+    "epoch",  # one begins
+    "batch",  # numbers: its indices; text: a digest of its random draws
+    "epoch-end",  # the iterator said that there is no more
+    "bad-data",  # text: what is wrong
+    "reading",  # the monitor returned
+    "saving",
+    "saved",
+    "log",  # through logging or warnings
+    "error",  # text: its last line; details: the traceback
+    "interrupted",  # KeyboardInterrupt reached the trainer
+    "done",
+    "exiting",
+    # About faults:
+    "fault",  # one landed; details: the signal and its target, if any
+    "missed",  # one did not land
+    "unavailable",  # one can't be injected on this machine
+    "absent",  # the subject lacks its target
+    # From the keeper, outside:
+    "stall",  # details: a stack for each process
+    "leak",  # text: of what; details: the items
+    "exit",  # numbers: the trainer's status, negative for a signal
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Event:
+    kind: Kind
+    text: str = ""
+    numbers: tuple[int, ...] = ()
+    details: tuple[str, ...] = ()
+    pid: int = 0
+    time: float = 0  # seconds since the trial began
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    events: tuple[Event, ...]
+    stderr: str = ""
+
+    def of(self, *kinds: Kind) -> list[Event]:
+        return [event for event in self.events if event.kind in kinds]
+
+    def before(self, *kinds: Kind) -> "History":
+        """The events ahead of the first of these kinds; all, if there is none."""
+        found = (n for n, event in enumerate(self.events) if event.kind in kinds)
+        return History(self.events[: next(found, None)])
+
+    def signals_sent(self, name: str) -> list[Event]:
+        """The faults that sent this signal to the trainer."""
+        return [e for e in self.of("fault") if e.details in ((name, "trainer"), (name, "group"))]

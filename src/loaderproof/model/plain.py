@@ -1,0 +1,64 @@
+"""Converts the model's dataclasses to and from what ``json`` handles."""
+
+import dataclasses
+import enum
+import json
+import types
+import typing
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class FormatError(ValueError):
+    """Stored data does not have the shape that it should."""
+
+
+def to_plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {f.name: to_plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, tuple | list):
+        return [to_plain(item) for item in value]
+    return value
+
+
+def from_plain(kind: type[T], data: Any, where: str = "") -> T:
+    """Build a ``kind``. A field that is absent takes its default, so old files stay readable."""
+    return typing.cast(T, _convert(kind, data, where or kind.__name__.lower()))
+
+
+def _convert(kind: Any, data: Any, where: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):  # always "X | None"
+        return None if data is None else _convert(arguments[0], data, where)
+    if origin is tuple and isinstance(data, list):
+        return tuple(_convert(arguments[0], item, f"{where}[{n}]") for n, item in enumerate(data))
+    if origin is typing.Literal and data in arguments:
+        return data
+    if origin is None and dataclasses.is_dataclass(kind) and isinstance(data, dict):
+        return _build(kind, data, where)
+    if origin is None and issubclass(kind, enum.Enum) and data in [item.value for item in kind]:
+        return kind(data)
+    if type(data) is kind or (kind is float and type(data) is int):
+        return data
+    raise FormatError(f"{where} can't be {json.dumps(data)[:60]}")
+
+
+def _build(kind: Any, data: dict[str, Any], where: str) -> Any:
+    hints = typing.get_type_hints(kind)
+    if unknown := data.keys() - hints.keys():
+        raise FormatError(f"{where} has an unknown field {min(unknown)!r}")
+    for field in dataclasses.fields(kind):
+        if field.default is dataclasses.MISSING and field.name not in data:
+            raise FormatError(f"{where} lacks {field.name!r}")
+    return kind(**{key: _convert(hints[key], data[key], f"{where}.{key}") for key in data})
+
+
+def dumps(value: Any) -> bytes:
+    return json.dumps(to_plain(value)).encode()
+
+
+def loads(kind: type[T], raw: bytes) -> T:
+    return from_plain(kind, json.loads(raw))

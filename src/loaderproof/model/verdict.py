@@ -1,0 +1,83 @@
+"""What the checkers made of a history, and what that means for a run."""
+
+import dataclasses
+import enum
+from typing import Literal
+
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Scenario, Subject
+
+Requirement = Literal["safety", "recovery"]
+
+
+class Outcome(enum.Enum):
+    """From the worst to the best."""
+
+    WRONG_DATA = "wrong data"
+    ABORT = "abort"
+    LOST_INTERRUPT = "lost interrupt"
+    HANG = "hang"
+    LEAK = "leak"
+    NOISE = "noise"
+    UNKNOWN = "unknown"
+    NOT_APPLICABLE = "not applicable"
+    CLEAN_ERROR = "clean error"
+    RECOVERED = "recovered"
+
+    @property
+    def rank(self) -> int:
+        return list(Outcome).index(self)
+
+    @property
+    def is_unsafe(self) -> bool:
+        return self.rank < Outcome.UNKNOWN.rank
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    outcome: Outcome
+    summary: str
+    evidence: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    seed: int
+    history: History
+    findings: tuple[Finding, ...]  # the worst first; none if the subject recovered
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.findings[0].outcome if self.findings else Outcome.RECOVERED
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """All trials of one subject in one scenario."""
+
+    subject: Subject
+    scenario: Scenario
+    trials: tuple[Trial, ...]
+
+    @property
+    def worst(self) -> Trial:
+        return min(self.trials, key=lambda trial: trial.outcome.rank)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.worst.outcome
+
+    @property
+    def hits(self) -> int:
+        """How many trials had the worst outcome."""
+        return sum(trial.outcome is self.outcome for trial in self.trials)
+
+    def failures(self, requirement: Requirement) -> list[Trial]:
+        """The trials that fall short of ``requirement``, the worst first."""
+        must_recover = requirement == "recovery" and self.scenario.recoverable
+        failed = [
+            trial
+            for trial in self.trials
+            if trial.outcome.is_unsafe or (must_recover and trial.outcome is Outcome.CLEAN_ERROR)
+        ]
+        return sorted(failed, key=lambda trial: trial.outcome.rank)

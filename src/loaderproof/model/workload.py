@@ -1,0 +1,43 @@
+"""What the trainer does in a trial, faults aside."""
+
+import dataclasses
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    workers: int = 2
+    epochs: int = 1
+    batches: int = 24  # in an epoch; for a monitor, the number of samples that it takes
+    batch_size: int = 4
+    persistent: bool = False
+    prefetch: int | None = None
+    timeout: float = 0
+    sharing: Literal["file_descriptor", "file_system"] = "file_descriptor"
+
+    # A sample holds one tensor, fifty of them, or bytes, which no loader can share as a tensor.
+    payload: Literal["tensor", "many-tensors", "bytes"] = "tensor"
+    sample_bytes: int = 32 * 1024
+    sample_seconds: float = 0
+    # Shuffle, and draw from the random generators, so that a redone batch can come out different.
+    random: bool = False
+    custom_collate: bool = False
+    workers_ignore_term: bool = False
+
+    # "thread" iterates off the main thread. "handover" calls iter() in a thread that then ends.
+    # "prefetch" iterates in a daemon thread that is still running when the trainer exits.
+    consumer: Literal["main", "thread", "handover", "prefetch"] = "main"
+    idle_thread: bool = False  # takes the signals that the main thread blocks
+    keep: Literal["recent", "all", "numpy-views"] = "recent"
+    break_after: int | None = None  # batches of the first epoch; in every epoch if "recreate"
+    recreate: bool = False  # a new loader for each epoch
+    exit_with_iterator: bool = False
+    handles: tuple[str, ...] = ()  # signals for which the trainer has a handler
+    catches_interrupt: bool = False  # and goes on to the next epoch
+
+    unprivileged: bool = False  # root is never denied anything in /proc
+    slow_stderr: bool = False
+
+    @property
+    def samples(self) -> int:
+        return self.batches * self.batch_size

@@ -1,0 +1,1 @@
+"""Presents results: on a terminal, and in files."""

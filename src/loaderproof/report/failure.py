@@ -1,0 +1,78 @@
+"""One trial, told as plain text."""
+
+import itertools
+import re
+import shlex
+import textwrap
+
+from loaderproof.model.history import Event, History
+from loaderproof.model.verdict import Requirement, Result, Trial
+
+_MAX_TIMELINE = 40
+_MAX_STDERR_LINES = 40
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_PHRASES = {
+    "ready": "the subject is imported",
+    "epoch": "an epoch begins",
+    "epoch-end": "the epoch ends",
+    "saving": "the trainer begins to save",
+    "saved": "the trainer has saved",
+    "interrupted": "KeyboardInterrupt reaches the trainer",
+    "done": "the loop is over",
+    "exiting": "the interpreter begins to exit",
+}
+
+
+def printable(text: str) -> str:
+    """A subject's output must not be able to drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _describe(kind: str, run: list[Event]) -> list[tuple[float, str]]:
+    first = run[0]
+    if kind in ("batch", "reading"):
+        return [(first.time, f"{len(run)} × {kind}")]  # noqa: RUF001
+    if kind == "worker":
+        return [(first.time, "worker starts: pid " + ", ".join(str(event.pid) for event in run))]
+    if kind == "exit":
+        return [(first.time, f"the trainer ends with status {first.numbers[0]}")]
+    label = "FAULT" if kind == "fault" else kind
+    return [(event.time, _PHRASES.get(kind) or f"{label}: {event.text}") for event in run]
+
+
+def timeline(history: History) -> list[str]:
+    events = (event for event in history.events if event.kind != "own-child")
+    lines = [
+        f"{time:7.3f} s  {text}"
+        for kind, run in itertools.groupby(events, key=lambda event: event.kind)
+        for time, text in _describe(kind, list(run))
+    ]
+    if len(lines) > _MAX_TIMELINE:
+        half = _MAX_TIMELINE // 2
+        lines[half:-half] = [f"{'':11}… {len(lines) - _MAX_TIMELINE} more"]
+    return lines
+
+
+def replay_command(result: Result, trial: Trial, requirement: Requirement) -> str:
+    words = ["loaderproof", "check", f"--{result.subject.kind}", result.subject.name]
+    words += ["--only", result.scenario.name, "--seed", str(trial.seed)]
+    if requirement != "safety":
+        words += ["--require", requirement]
+    return shlex.join(words)
+
+
+def explain(result: Result, trial: Trial, requirement: Requirement) -> str:
+    def section(title: str, lines: list[str]) -> list[str]:
+        return [title, textwrap.indent("\n".join(lines), "  ")] if lines else [title]
+
+    parts = [f"{result.scenario.summary}."]
+    for finding in trial.findings:
+        evidence = [piece.rstrip() for piece in finding.evidence]
+        parts += section(f"{finding.outcome.value}: {finding.summary}", evidence)
+    parts += section("timeline:", timeline(trial.history))
+    if stderr := trial.history.stderr.strip().splitlines():
+        hidden = len(stderr) - _MAX_STDERR_LINES
+        more = [f"… {hidden} more lines"] if hidden > 0 else []
+        parts += section("stderr:", stderr[:_MAX_STDERR_LINES] + more)
+    parts.append(f"replay: {replay_command(result, trial, requirement)}")
+    return printable("\n".join(parts))

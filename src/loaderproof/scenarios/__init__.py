@@ -1,0 +1,39 @@
+"""The catalogue."""
+
+import difflib
+import fnmatch
+from collections.abc import Collection, Sequence
+
+from loaderproof.model.schedule import Scenario, SubjectKind
+from loaderproof.scenarios import data, kills, proc, resources, shutdown, signals
+
+CATALOGUE: tuple[Scenario, ...] = tuple(
+    scenario
+    for family in (data, signals, kills, shutdown, proc, resources)
+    for scenario in family.SCENARIOS
+)
+
+
+class NoMatchError(ValueError):
+    """A pattern selects no scenario."""
+
+
+def _matches(scenario: Scenario, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(scenario.name, pattern)
+
+
+def select(patterns: Sequence[str], kinds: Collection[SubjectKind]) -> list[Scenario]:
+    """The scenarios for these kinds of subject that match any of the globs; all, given none."""
+    pool = [scenario for scenario in CATALOGUE if scenario.kind in kinds]
+    for pattern in patterns:
+        if any(_matches(scenario, pattern) for scenario in pool):
+            continue
+        if others := [scenario for scenario in CATALOGUE if _matches(scenario, pattern)]:
+            kind = others[0].kind
+            raise NoMatchError(f"{pattern!r} matches only {kind} scenarios, and no {kind} is named")
+        names = [scenario.name for scenario in pool]
+        families = [name.partition("/")[0] + "/*" for name in names]
+        close = difflib.get_close_matches(pattern, names + families, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else "see 'loaderproof list'"
+        raise NoMatchError(f"no scenario matches {pattern!r}; {hint}")
+    return [s for s in pool if not patterns or any(_matches(s, pattern) for pattern in patterns)]

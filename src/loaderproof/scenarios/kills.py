@@ -1,0 +1,193 @@
+"""Processes that die or stop: workers, helpers, and the trainer itself."""
+
+from typing import Any
+
+from loaderproof.scenarios.vocabulary import (
+    AWAIT_BLOCKED_WRITE,
+    AWAIT_FAULT,
+    AWAIT_QUIET,
+    RELEASE,
+    after_batch,
+    at,
+    in_sample,
+    kill,
+    limit,
+    scenario,
+    send,
+    trainer_does,
+    worker_does,
+)
+
+# Enough unread batches that are not tensors to fill any pipe or socket.
+_BACKLOG: dict[str, Any] = {"payload": "bytes", "sample_bytes": 12_000, "prefetch": 12}
+# With the reader stopped, the writer stays blocked for as long as we like.
+_KILL_IN_MID_WRITE = in_sample(
+    0,
+    AWAIT_QUIET,
+    send("STOP", "trainer"),
+    RELEASE,
+    AWAIT_BLOCKED_WRITE,
+    kill("writer"),
+    send("CONT", "trainer"),
+)
+
+SCENARIOS = (
+    scenario(
+        "kill/worker-starting",
+        "A worker is killed in worker_init_fn",
+        at("init", kill("self")),
+        random=True,
+    ),
+    scenario(
+        "kill/worker-idle",
+        "An idle worker is killed",
+        after_batch(5, AWAIT_QUIET, kill("worker")),
+        random=True,
+    ),
+    scenario(
+        "kill/worker-in-sample",
+        "A worker is killed inside a sample",
+        in_sample(41, kill("self")),
+        random=True,
+    ),
+    scenario(
+        "kill/worker-in-sample-fs",
+        "A worker is killed inside a sample, file_system sharing",
+        in_sample(41, kill("self")),
+        sharing="file_system",
+    ),
+    scenario(
+        "kill/worker-in-last-batch",
+        "A worker is killed inside the epoch's last sample",
+        in_sample(95, kill("self")),
+    ),
+    scenario(
+        "kill/worker-mid-write",
+        "A worker is killed while it is blocked in a write",
+        _KILL_IN_MID_WRITE,
+        **_BACKLOG,
+    ),
+    scenario(
+        "kill/worker-mid-large-write",
+        "A worker that is refused shared memory is killed half-way through sending 1 MB",
+        at("start", limit("FSIZE", 64 * 1024)),
+        _KILL_IN_MID_WRITE,
+        payload="bytes",
+        sample_bytes=256 * 1024,
+    ),
+    scenario(
+        "kill/worker-mid-write-off-main-thread",
+        "A worker is killed in mid-write while a thread iterates",
+        _KILL_IN_MID_WRITE,
+        consumer="thread",
+        **_BACKLOG,
+    ),
+    scenario(
+        "kill/worker-off-main-thread",
+        "A worker is killed inside a sample while a thread iterates",
+        in_sample(41, kill("self")),
+        consumer="thread",
+    ),
+    scenario(
+        "kill/worker-between-epochs",
+        "A persistent worker is killed between two epochs",
+        after_batch(24, AWAIT_QUIET, kill("worker")),
+        persistent=True,
+        epochs=2,
+        random=True,
+    ),
+    scenario(
+        "kill/all-workers",
+        "Every worker is killed at once",
+        after_batch(5, AWAIT_QUIET, kill("workers")),
+        random=True,
+    ),
+    scenario(
+        "kill/again-and-again",
+        "Twelve kills over two epochs, with progress between them",
+        *(after_batch(count, AWAIT_QUIET, kill("worker")) for count in range(3, 96, 8)),
+        persistent=True,
+        epochs=2,
+        batches=50,
+        random=True,
+    ),
+    scenario(
+        "kill/helpers",
+        "Every process of the loader's that is not a worker is killed",
+        after_batch(5, AWAIT_QUIET, kill("helpers")),
+        sharing="file_system",
+    ),
+    scenario(
+        "kill/helpers-then-worker",
+        "The loader's helper processes are killed, and then a worker",
+        after_batch(5, AWAIT_QUIET, kill("helpers")),
+        after_batch(9, AWAIT_QUIET, kill("worker")),
+        random=True,
+    ),
+    scenario(
+        "kill/segfault-once",
+        "A sample segfaults once",
+        in_sample(41, worker_does("segfault")),
+        random=True,
+    ),
+    scenario(
+        "kill/segfault-always",
+        "A sample segfaults every time",
+        in_sample(41, worker_does("segfault"), always=True),
+        recoverable=False,
+    ),
+    scenario(
+        "kill/exit-once",
+        "A sample calls os._exit once",
+        in_sample(41, worker_does("exit")),
+        random=True,
+    ),
+    scenario(
+        "kill/exit-always",
+        "A sample calls os._exit every time, in a persistent worker",
+        in_sample(41, worker_does("exit"), always=True),
+        persistent=True,
+        recoverable=False,
+    ),
+    scenario(
+        "kill/worker-stopped",
+        "A worker is stopped, and nobody continues it",
+        in_sample(41, send("STOP", "self")),
+        random=True,
+    ),
+    scenario(
+        "kill/worker-stopped-with-timeout",
+        "A worker is stopped, and the loader has a timeout",
+        in_sample(41, send("STOP", "self")),
+        timeout=6,
+    ),
+    scenario(
+        "kill/trainer-workers-idle",
+        "The trainer is killed while its workers are idle",
+        after_batch(5, AWAIT_QUIET, kill("trainer")),
+        linger=1,
+    ),
+    scenario(
+        "kill/trainer-worker-holds-gil",
+        "The trainer is killed while a worker is stuck holding the GIL",
+        in_sample(21, worker_does("hog-gil"), AWAIT_FAULT, AWAIT_QUIET, kill("trainer")),
+        linger=1,
+    ),
+    scenario(
+        "kill/trainer-worker-mid-write",
+        "The trainer is killed while a worker is blocked in a write",
+        in_sample(
+            0, AWAIT_QUIET, send("STOP", "trainer"), RELEASE, AWAIT_BLOCKED_WRITE, kill("trainer")
+        ),
+        linger=1,
+        **_BACKLOG,
+    ),
+    scenario(
+        "kill/trainer-with-other-child",
+        "The trainer dies of SIGTERM while a later fork of it lives on",
+        after_batch(3, trainer_does("fork-sleeper")),
+        after_batch(5, AWAIT_QUIET, send("TERM", "trainer")),
+        persistent=True,
+        linger=1,
+    ),
+)
