@@ -84,7 +84,7 @@ class FaultTrial:
             pytest.fail(explain(result, worst, case.requirement), pytrace=False)
         if worst.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
             pytest.skip(f"{worst.outcome.value}: {worst.findings[0].summary}")
-        return worst.outcome.value
+        return str(worst.outcome.value)
 
 
 def pytest_configure(config: pytest.Config) -> None:

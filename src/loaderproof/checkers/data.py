@@ -62,6 +62,10 @@ def compare(history: History, controls: Sequence[History]) -> Iterator[Finding]:
         return  # a subject that differs from run to run anyway has promised no particular stream
     position = first_divergence(history, controls[0])
     if position is not None:
-        same_indices = history.of("batch")[position].numbers == controls[0].of("batch")[position].numbers
+        same_indices = (
+            history.of("batch")[position].numbers == controls[0].of("batch")[position].numbers
+        )
         what = "corrupt: the random draws" if same_indices else "reordered: the samples"
-        yield Finding(Outcome.WRONG_DATA, f"{what} of batch {position} differ from a fault-free run")
+        yield Finding(
+            Outcome.WRONG_DATA, f"{what} of batch {position} differ from a fault-free run"
+        )

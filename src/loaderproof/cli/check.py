@@ -72,7 +72,9 @@ def _writing_to(folder: Path) -> Iterator[None]:
 def _run_trials(
     subjects: list[Subject], selected: list[Scenario], arguments: argparse.Namespace
 ) -> list[Result]:
-    cases = [(sub, scenario) for scenario in selected for sub in subjects if sub.kind == scenario.kind]
+    cases = [
+        (sub, scenario) for scenario in selected for sub in subjects if sub.kind == scenario.kind
+    ]
     seeds = range(arguments.seed, arguments.seed + arguments.trials)
     results = {}
     with contextlib.closing(Runner()) as runner:

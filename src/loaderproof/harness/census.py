@@ -1,6 +1,7 @@
 """Counts what a trial holds, from outside."""
 
 import collections
+import os
 
 from loaderproof.harness.sandbox import Sandbox
 from loaderproof.harness.tree import Tree
@@ -8,7 +9,8 @@ from loaderproof.harness.tree import Tree
 Census = dict[str, list[str]]
 
 
-def take(tree: Tree, sandbox: Sandbox) -> Census:
+def take(tree: Tree, sandbox: Sandbox, probe_pipe: int | None = None) -> Census:
+    """``probe_pipe`` is the one on which the trainer waits meanwhile, and is not counted."""
     processes = tree.of_subject()
     census = {
         "processes": [tree.describe(stat) for stat in processes if not stat.is_zombie],
@@ -19,9 +21,9 @@ def take(tree: Tree, sandbox: Sandbox) -> Census:
     if tree.trainer and tree.trainer_status is None:
         pid, proc = tree.trainer, tree.proc
         census["threads"] = [f"thread {stat.pid} ({stat.name})" for stat in tree.threads_of(pid)]
-        census["descriptors"] = [
-            f"{fd} -> {proc.link(f'{pid}/fd/{fd}')}" for fd in proc.numbers(f"{pid}/fd") or ()
-        ]
+        ours = "" if probe_pipe is None else f"pipe:[{os.fstat(probe_pipe).st_ino}]"
+        targets = {fd: proc.link(f"{pid}/fd/{fd}") for fd in proc.numbers(f"{pid}/fd") or ()}
+        census["descriptors"] = [f"{fd} -> {to}" for fd, to in targets.items() if to != ours]
         maps = (proc.read(f"{pid}/maps") or b"").decode(errors="replace").splitlines()
         census["shared memory"] += [
             f"mapped: {fields[5]}"
@@ -37,5 +39,7 @@ def growth(before: Census, after: Census) -> Census:
     for kind, items in after.items():
         earlier = before.get(kind, [])
         if len(items) > len(earlier):
-            grown[kind] = list((collections.Counter(items) - collections.Counter(earlier)).elements())
+            grown[kind] = list(
+                (collections.Counter(items) - collections.Counter(earlier)).elements()
+            )
     return grown

@@ -1,6 +1,7 @@
 """Watches one trial from outside its trainer, from the first event to the last leftover."""
 
 import array
+import collections
 import contextlib
 import dataclasses
 import json
@@ -26,13 +27,15 @@ from loaderproof.model.history import Event, History
 from loaderproof.model.schedule import Schedule, Step
 from loaderproof.model.workload import Workload
 
-# torch looks for dead workers every 5 s, and that much is fair.
-PATIENCE_SECONDS = 7.0
+# torch looks for dead workers every 5 s, and after an error may wait as long for each of two.
+_PATIENCE_SECONDS = 7.0
+_AFTER_ERROR_SECONDS = 12.0
 _IMPORT_SECONDS = 120.0
 _TICK_SECONDS = 0.02
 _SLOW_STDERR_SECONDS = 0.01
 _MAX_SECONDS = 480.0
 _MAX_PROCESSES = 256
+_MAX_RETRIES = 100
 _MAX_LOGS = 200
 _MAX_STDERR = 64 * 1024
 _MAX_ITEMS = 50
@@ -48,13 +51,15 @@ class Keeper:
         self._tree = Tree(sandbox.open_proc(), trainer)
         self._stage = Stage(self._tree, sandbox, Clock(spec.floor))
         self._nemesis = Nemesis(self._stage, spec.seed)
-        self._fired: set[int] = set()
+        self._fired: collections.Counter[int] = collections.Counter()
         self._steps_running: list[threading.Thread] = []
         self._chores_running: list[threading.Thread] = []
         self._baseline: census.Census | None = None
         self._logs = 0
         self._stderr = bytearray()
-        self._stderr_reader = threading.Thread(target=self._read_stderr, args=(stderr,), daemon=True)
+        self._stderr_reader = threading.Thread(
+            target=self._read_stderr, args=(stderr,), daemon=True
+        )
 
     def run(self, connection: socket.socket) -> None:
         stage = self._stage
@@ -70,7 +75,7 @@ class Keeper:
             stage.sandbox.remove_shm_files(self._tree.ever_seen)
         if cancelled:
             return
-        self._stderr_reader.join(PATIENCE_SECONDS)
+        self._stderr_reader.join(_PATIENCE_SECONDS)
         self._record_steps_not_taken()
         stderr = self._stderr[: None if ran_its_course else noise].decode(errors="replace")
         connection.sendall(plain.dumps(History(tuple(stage.events), stderr)))
@@ -129,7 +134,11 @@ class Keeper:
             if late and deadline.until not in stage.kinds_seen:
                 goal = "exit" if deadline.until == "exit" else "get past the loader"
                 return f"the trainer did not {goal} within {deadline.seconds:g} s"
-        patience = PATIENCE_SECONDS if "ready" in stage.kinds_seen else _IMPORT_SECONDS
+        if max(self._fired.values(), default=0) > _MAX_RETRIES:
+            return f"a sample that always fails was tried more than {_MAX_RETRIES} times"
+        patience = _AFTER_ERROR_SECONDS if "error" in stage.kinds_seen else _PATIENCE_SECONDS
+        if "ready" not in stage.kinds_seen:
+            patience = _IMPORT_SECONDS
         if stage.clock.has_passed(patience, stage.last_progress):
             at_exit = " at interpreter exit" if "exiting" in stage.kinds_seen else ""
             return f"no progress for {patience:g} s{at_exit}"
@@ -172,7 +181,7 @@ class Keeper:
             if (step.point, step.index) == (point, index) and (
                 step.always or number not in self._fired
             ):
-                self._fired.add(number)
+                self._fired[number] += 1
                 steps.append(step)
         closing = point in ("done", "final")
         running = self._chores_running if closing else self._steps_running
@@ -184,7 +193,9 @@ class Keeper:
                 with contextlib.suppress(TrialOverError):
                     work()
             except Exception as error:
-                self._stage.record("missed", f"the harness failed: {error}", [traceback.format_exc()])
+                self._stage.record(
+                    "missed", f"the harness failed: {error}", [traceback.format_exc()]
+                )
                 self._stage.over.set()
 
         running[:] = [thread for thread in running if thread.is_alive()]
@@ -197,13 +208,13 @@ class Keeper:
         try:
             if point == "start":
                 stage.wait_for_quiet()
-                self._baseline = census.take(self._tree, stage.sandbox)
+                self._baseline = census.take(self._tree, stage.sandbox, visitor.pipe)
             elif point in ("done", "final"):
                 # The trainer waits here for a fault that is still on its way to it.
                 self._join_steps()
                 self._nemesis.end_storms()
                 if point == "done" and self._baseline is not None:
-                    self._look_for_leaks(self._baseline)
+                    self._look_for_leaks(self._baseline, visitor.pipe)
             for step in steps:
                 self._nemesis.carry_out(step, visitor)
         finally:
@@ -213,12 +224,14 @@ class Keeper:
         for thread in list(self._steps_running):
             thread.join()
 
-    def _look_for_leaks(self, baseline: census.Census) -> None:
+    def _look_for_leaks(self, baseline: census.Census, probe_pipe: int | None = None) -> None:
         leaks: census.Census = {}
 
         def is_clean() -> bool:
             nonlocal leaks
-            leaks = census.growth(baseline, census.take(self._tree, self._stage.sandbox))
+            leaks = census.growth(
+                baseline, census.take(self._tree, self._stage.sandbox, probe_pipe)
+            )
             return not leaks
 
         def is_final() -> bool:

@@ -48,7 +48,12 @@ class Launcher:
         with far_control, far_line:
             fds = (far_control.fileno(), far_line.fileno())
             self._zygote = subprocess.Popen(
-                [sys.executable, "-m", "loaderproof.harness.zygote", json.dumps([*fds, namespaces])],
+                [
+                    sys.executable,
+                    "-m",
+                    "loaderproof.harness.zygote",
+                    json.dumps([*fds, namespaces]),
+                ],
                 pass_fds=fds,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -90,8 +90,12 @@ class Nemesis:
             had_workers = bool(self._tree.workers)
             if target in ("helpers", "shm-manager") or ("worker" in target and not had_workers):
                 raise _NotLandedError("absent", f"it has no {_TARGET_NAMES[target]}")
-            raise _NotLandedError("missed", f"{_TARGET_NAMES[target]} had gone before {action.what}")
-        whom = "the whole job" if target == "group" else ", ".join(map(self._tree.describe, victims))
+            raise _NotLandedError(
+                "missed", f"{_TARGET_NAMES[target]} had gone before {action.what}"
+            )
+        whom = (
+            "the whole job" if target == "group" else ", ".join(map(self._tree.describe, victims))
+        )
         # Recorded first, so that its effects come after it in the history.
         self._stage.record("fault", f"{action.what} to {whom}", (action.what, target))
         if target == "group":
@@ -136,6 +140,8 @@ class Nemesis:
         elif action.what == "trainer blocked":
             reached = stage.wait_while_busy(is_trainer_busy)
         elif action.what == "stuck sample":
+            if not tree.workers:
+                raise _NotLandedError("absent", "it has no worker processes")
             reached = stage.wait_until(lambda: stage.held)
         elif action.what == "blocked write":
             if not tree.can_see_system_calls():

@@ -32,7 +32,7 @@ class Visitor:
     def release(self, errand: str = "") -> None:
         if self.pipe is not None:
             with contextlib.suppress(ConnectionError):
-                os.write(self.pipe, errand.encode() + b"\n")  # a fork may hold a copy of the pipe
+                os.write(self.pipe, errand.encode() + b"\n")
             os.close(self.pipe)
             self.pipe = None
 
@@ -63,7 +63,9 @@ class Stage:
         self.add(Event(kind, text, tuple(numbers), tuple(details)))
 
     def add(self, event: Event) -> None:
-        self.events.append(dataclasses.replace(event, time=round(time.monotonic() - self._began, 4)))
+        self.events.append(
+            dataclasses.replace(event, time=round(time.monotonic() - self._began, 4))
+        )
         self.kinds_seen.add(event.kind)
         if event.kind not in ("log", "worker"):  # a loader can warn and respawn for ever
             self.last_progress = self.clock.now

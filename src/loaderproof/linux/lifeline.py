@@ -32,6 +32,6 @@ def is_intact(end: socket.socket) -> bool:
 
 
 def cut(parent_end: socket.socket) -> None:
-    """Kill the child now. The line stays open, so its hang-up still tells when the child is gone."""
+    """Kill the child now. The line stays open, so its hang-up tells when the child is gone."""
     with contextlib.suppress(OSError):
         parent_end.send(b"x", socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)

@@ -99,8 +99,14 @@ class ProcFS:
         return parse_stat(raw) if raw else None
 
     def table(self) -> list[Stat]:
-        """Every process that can be read. (The ``children`` files are missing on some kernels.)"""
+        """Every process that can be read."""
         return [stat for pid in self.numbers() or () if (stat := self.stat(pid))]
+
+    def children(self, pid: int) -> list[int]:
+        """Empty where the kernel lacks the ``children`` files."""
+        threads = self.numbers(f"{pid}/task") or ()
+        lists = (self.read(f"{pid}/task/{thread}/children") or b"" for thread in threads)
+        return [int(word) for raw in lists for word in raw.split() if word.isdigit()]
 
     def field(self, path: str, name: str, base: int = 10) -> int | None:
         """The number after ``name:`` in a file such as ``status``, summed if the name recurs."""

@@ -6,6 +6,7 @@ while it talks to its workers. If it finds the mark on entry, it restarts them f
 
 import dataclasses
 import os
+import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -100,7 +101,7 @@ class Engine:
 
     def _issue(self, succeeding: Task | None) -> None:
         try:
-            indices = next(self._sampler)
+            indices = wire.freeze(next(self._sampler))
         except StopIteration:
             return
         self._dirty = True
@@ -183,7 +184,7 @@ class Engine:
         task = self._ledger.record_death(worker.id, death)
         if task is None and death.task != diagnose.STARTING:
             death = dataclasses.replace(death, task=diagnose.IDLE)
-        indices, batched = task.indices if task else None, self._job.batched
+        indices, batched = pickle.loads(task.indices) if task else None, self._job.batched
         story = f"{death.cause} {diagnose.describe_place(death, indices, batched)}"
         in_a_row = self._ledger.lanes[worker.id].deaths_in_a_row
         if task and len(task.deaths) > self.settings.max_retries:

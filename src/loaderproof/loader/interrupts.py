@@ -25,7 +25,7 @@ from typing import Any
 from loaderproof.linux import signals
 
 # SIGINT goes last, so that a Ctrl+C can't cut the restoring short.
-_CATCHABLE = sorted(signal.valid_signals(), key=lambda number: number == signal.SIGINT)
+_CATCHABLE: list[int] = sorted(signal.valid_signals(), key=lambda number: number == signal.SIGINT)
 
 _displaced: dict[int, tuple[Any, bytes]] = {}
 
@@ -78,7 +78,7 @@ def _raise_when_dropped(error: BaseException) -> object:
     return type("Rethrow", (), {"__del__": staticmethod(throw)})()
 
 
-def _finalise(action: Callable[[], None]) -> Generator[None, None, None]:
+def _finalise(action: Callable[[], None]) -> Generator[None, None, object]:
     is_finalizing = sys.is_finalizing  # by then the module's globals may be gone
     try:
         try:
@@ -87,8 +87,9 @@ def _finalise(action: Callable[[], None]) -> Generator[None, None, None]:
             if not is_finalizing():
                 action()
     except BaseException as error:
-        _dropped_with_this_frame = _raise_when_dropped(error)
         action()
+        return _raise_when_dropped(error)  # the interpreter drops it, after this frame has ended
+    return None
 
 
 def on_release(action: Callable[[], None]) -> object:

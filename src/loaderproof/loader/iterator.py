@@ -80,34 +80,35 @@ class HardenedIterator(compat.StockIterator):
         _close(self._engine)
 
     def __next__(self) -> Any:
+        task = None
         try:
-            return self.profiled(self._deliver)
-        except ClosedError:
-            if _exiting.is_set() and threading.current_thread().daemon:
+            with self._engine.lock:
+                task, batch = self.profiled(self._prepare_delivery)
+                self._num_yielded += 1
+                task.delivered = True
+            return batch
+        except BaseException as error:
+            if task:  # interrupted on the way out, so the caller has not got it
+                task.delivered = False
+            left_behind = _exiting.is_set() and threading.current_thread().daemon
+            if left_behind and isinstance(error, ClosedError):
                 # Ends the thread in silence. A traceback printed now could abort the interpreter.
                 raise SystemExit from None
             raise
 
-    def _deliver(self) -> Any:
-        if self._finished:
+    def _prepare_delivery(self) -> tuple[Task, Any]:
+        task = None if self._finished else self._engine.next_task()
+        if task is None:
+            self._finished = True
+            if not self._persistent_workers:
+                self._shutdown_workers()
             raise StopIteration
-        with self._engine.lock:
-            task = self._engine.next_task()
-            if task is None:
-                self._finished = True
-                if not self._persistent_workers:
-                    self._shutdown_workers()
-                raise StopIteration
-            try:
-                batch = self._open(task)
-            except Exception:
-                # The batch's own error takes its place, as in torch. A signal handler's does not.
-                task.delivered = not self._opens(task)
-                raise
-            self._num_yielded += 1
-        # Python handles no signal between here and the caller.
-        task.delivered = True
-        return batch
+        try:
+            return task, self._open(task)
+        except Exception:
+            # The batch's own error takes its place, as in torch. A signal handler's does not.
+            task.delivered = not self._opens(task)
+            raise
 
     def _open(self, task: Task) -> Any:
         assert task.outcome is not None

@@ -34,7 +34,7 @@ class Lost:
 class Task:
     number: int
     worker: int
-    indices: Any
+    indices: bytes
     outcome: Outcome | None = None
     deaths: list[Death] = dataclasses.field(default_factory=list)
     succeeded_by_another: bool = False
@@ -69,7 +69,7 @@ class Ledger:
         for lane in self.lanes:
             lane.undelivered = lane.deaths_in_a_row = 0
 
-    def issue(self, indices: Any, succeeding: Task | None = None) -> Task:
+    def issue(self, indices: bytes, succeeding: Task | None = None) -> Task:
         """Give a batch to the next worker in turn; out of order, to the next that has room."""
         if succeeding:
             self.lanes[succeeding.worker].undelivered -= 1

@@ -1,8 +1,8 @@
 """Turns a batch into a parcel, in the worker.
 
-A region is a run of bytes, either inline or in a slab. A parcel is a region that holds the pickle of
-``(body, regions, parts)``. The body is the batch's pickle, with tensors, storages and arrays out of
-band. A part says how to make one of those from a region. Tensors that overlap share a region, so
+A region is a run of bytes, either inline or in a slab. A parcel is a region that holds the pickle
+of ``(body, regions, parts)``. The body is the batch's pickle, with tensors, storages and arrays out
+of band. A part says how to make one of those from a region. Tensors that overlap share a region, so
 they still alias.
 """
 
@@ -55,7 +55,7 @@ class _Pickler(ForkingPickler):
         pending: list[Any] = []
         self._pending = pending
         # Not a method: a cycle through the pickler would keep the batch's slabs in use.
-        super().__init__(  # type: ignore[call-arg]
+        super().__init__(
             file, 5, True, lambda buffer: bulk.append(pending.pop() if pending else buffer)
         )
 

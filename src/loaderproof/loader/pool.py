@@ -137,7 +137,7 @@ class Pool:
                     template.close() or "died",
                 )
 
-    def order(self, worker: Worker, number: int, indices: Any) -> None:
+    def order(self, worker: Worker, number: int, indices: bytes) -> None:
         self._post(worker, wire.Order(number, indices, *worker.borrower.give_back()))
 
     def _post(self, worker: Worker, message: tuple[Any, ...], always_watch: bool = False) -> None:

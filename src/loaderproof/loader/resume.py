@@ -59,7 +59,7 @@ def _global_numpy_source() -> _Source:
         return state
 
     def fingerprint() -> object:
-        bits = np.random.get_bit_generator()  # type: ignore[no-untyped-call, unused-ignore]
+        bits = np.random.get_bit_generator()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
         # Using up the spare Gaussian leaves that memory as it is.
         if has_spare_gaussian or type(bits) is not np.random.MT19937:
             return object()
@@ -105,7 +105,7 @@ def _members(value: Any) -> Iterator[Any]:
 def _held_sources(*roots: Any) -> Iterator[tuple[str, _Source]]:
     """The generators within reach of ``roots``, each named by its path."""
     queue = collections.deque((str(position), root) for position, root in enumerate(roots))
-    seen = set()
+    seen: set[int] = set()
     while queue and len(seen) < _MAX_OBJECTS:
         path, value = queue.popleft()
         if id(value) in seen:

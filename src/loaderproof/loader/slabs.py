@@ -94,7 +94,7 @@ class Lender:
         return slab
 
     def lend(self, address: int) -> int | None:
-        """Send the slab at ``address`` with this batch, if one was taken there. Gives its number."""
+        """Send the slab at ``address``, if this batch took one there. Gives its number."""
         slab = self._taken.get(address) if self.enabled else None
         if slab is None:
             return None

@@ -25,7 +25,7 @@ from loaderproof.linux import lifeline
 from loaderproof.loader import compat, diagnose, sockets, worker
 
 _MESSAGE_BYTES = 4096
-_EXIT_SECONDS = 10.0  # killed processes that take longer than this are stuck in the kernel
+_EXIT_SECONDS = 5.0  # killed processes that take longer than this are stuck in the kernel
 _NUDGE_SECONDS = 0.05
 
 

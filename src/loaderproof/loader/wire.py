@@ -3,6 +3,7 @@
 import array
 import collections
 import errno
+import io
 import mmap
 import os
 import pickle
@@ -10,6 +11,8 @@ import socket
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import torch
 
 from loaderproof.linux import memfd
 
@@ -36,7 +39,7 @@ class Order(NamedTuple):
     """A batch to fetch, and the slabs that the trainer has finished with."""
 
     number: int
-    indices: Any
+    indices: bytes  # see freeze
     reusable: list[int]
     retired: list[int]
 
@@ -54,6 +57,24 @@ class Result(NamedTuple):
 
 class SlabRefusedError(OSError):
     """A slab could not be received or mapped, so the stream can't be followed any further."""
+
+
+def _thaw_tensor(values: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.tensor(values, dtype=dtype, device="cpu").reshape(shape)
+
+
+class _IndexPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:  # often one element of a permutation of the whole dataset
+            return _thaw_tensor, (value.tolist(), value.dtype, tuple(value.shape))
+        return NotImplemented
+
+
+def freeze(indices: Any) -> bytes:
+    """A pickle of what the sampler yielded, which it may go on to change before a replay."""
+    file = io.BytesIO()
+    _IndexPickler(file, pickle.HIGHEST_PROTOCOL).dump(indices)
+    return file.getvalue()
 
 
 def _frame(message: tuple[Any, ...], descriptors: int = 0) -> bytes:

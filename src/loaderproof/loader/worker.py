@@ -76,11 +76,11 @@ class _Worker:
         whereabouts[1] = diagnose.WHOLE_BATCH
         return self._job.collate_fn(samples)
 
-    def _answer(self, indices: Any) -> None:
+    def _answer(self, indices: bytes) -> None:
         failure = self._init_error
         if failure is None:
             try:
-                batch = self._fetch(indices)
+                batch = self._fetch(pickle.loads(indices))
                 parcel = packing.pack(batch, self._lender)
             except BaseException as error:
                 failure = self._portable(error)

@@ -2,38 +2,20 @@
 
 import dataclasses
 import os
-import sys
-import time
 
 from loaderproof.linux.procfs import ProcFS, Stat, descendants
+from loaderproof.monitor.cpu import CpuMeter
 from loaderproof.monitor.process import Usage, read_usage
 
 _TOTALS = [field.name for field in dataclasses.fields(Usage)]
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK") if sys.platform == "linux" else 100
-# CPU time comes in ticks, so over a shorter time than this the rate is mostly rounding.
-_MIN_CPU_SECONDS = 5 / _TICKS_PER_SECOND
 
 
-@dataclasses.dataclass(frozen=True)
-class _CpuReading:
-    time: float
-    tree: dict[tuple[int, int], Stat]  # by pid and start time
-
-    @classmethod
-    def of(cls, tree: list[Stat]) -> "_CpuReading":
-        return cls(time.monotonic(), {(stat.pid, stat.start_ticks): stat for stat in tree})
-
-
-def _ticks_between(before: _CpuReading, after: _CpuReading) -> int:
-    own = reaped = departed = 0
-    for key, stat in after.tree.items():
-        earlier = before.tree.get(key)
-        own += stat.cpu_ticks - (earlier.cpu_ticks if earlier else 0)
-        reaped += stat.reaped_cpu_ticks - (earlier.reaped_cpu_ticks if earlier else 0)
-    for key in before.tree.keys() - after.tree.keys():
-        departed += before.tree[key].cpu_ticks + before.tree[key].reaped_cpu_ticks
-    # A parent is credited with a reaped child's whole life, part of which was counted before.
-    return max(own, 0) + max(reaped - departed, 0)
+def _exists(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except (OSError, OverflowError):
+        return False
+    return True
 
 
 class Monitor:
@@ -49,8 +31,8 @@ class Monitor:
         self._pid = os.getpid() if pid is None else pid
         self._proc = ProcFS()
         self._start_ticks: int | None = None
-        tree = self._find_tree()
-        self._cpu = _CpuReading.of(tree) if tree else None
+        self._cpu = CpuMeter()
+        self._cpu.update(self._find_tree())
 
     def _find_tree(self) -> list[Stat]:
         root = self._proc.stat(self._pid)
@@ -59,16 +41,11 @@ class Monitor:
         self._start_ticks = root.start_ticks
         return [root, *descendants(self._pid, self._proc.table())]
 
-    def _cpu_percent(self, tree: list[Stat]) -> float | None:
-        if not tree:
-            return None
-        before, now = self._cpu, _CpuReading.of(tree)
-        if before and now.time - before.time < _MIN_CPU_SECONDS:
-            return None
-        self._cpu = now
-        if before is None:
-            return None
-        return 100 * _ticks_between(before, now) / _TICKS_PER_SECOND / (now.time - before.time)
+    def _count_hidden(self, tree: list[Stat]) -> int:
+        """Children that hidepid keeps from us, which most kernels still list under their parent."""
+        listed = {child for stat in tree for child in self._proc.children(stat.pid)}
+        unseen = listed.difference(stat.pid for stat in tree)
+        return sum(self._proc.stat(pid) is None and _exists(pid) for pid in unseen)
 
     def sample(self) -> dict[str, int | float | None]:
         """The tree's totals. A figure that can't be read is None, never 0.
@@ -76,9 +53,9 @@ class Monitor:
         Beside each total, ``<name>_processes`` says how many processes it covers.
         """
         tree = self._find_tree()
-        cpu_percent = self._cpu_percent(tree)
+        cpu_percent = self._cpu.update(tree)
         sample: dict[str, int | float | None] = {
-            "processes": len(tree) or None,
+            "processes": len(tree) + self._count_hidden(tree) or None,
             "cpu_percent": cpu_percent,
             "cpu_percent_processes": 0 if cpu_percent is None else len(tree),
         }

@@ -74,7 +74,9 @@ def print_details(results: Sequence[Result], requirement: Requirement) -> None:
     for result in results:
         if failed := result.failures(requirement):
             rate = f" in {len(failed)} of {len(result.trials)} trials" * (len(result.trials) > 1)
-            console.print(f"FAILED {result.scenario.name}: {result.subject.name}{rate}", style="red")
+            console.print(
+                f"FAILED {result.scenario.name}: {result.subject.name}{rate}", style="red"
+            )
             console.print(textwrap.indent(failure.explain(result, failed[0], requirement), "  "))
             console.print()
 

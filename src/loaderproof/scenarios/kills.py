@@ -19,7 +19,12 @@ from loaderproof.scenarios.vocabulary import (
 )
 
 # Enough unread batches that are not tensors to fill any pipe or socket.
-_BACKLOG: dict[str, Any] = {"payload": "bytes", "sample_bytes": 12_000, "prefetch": 12}
+_BACKLOG: dict[str, Any] = {
+    "payload": "bytes",
+    "custom_collate": True,
+    "sample_bytes": 12_000,
+    "prefetch": 12,
+}
 # With the reader stopped, the writer stays blocked for as long as we like.
 _KILL_IN_MID_WRITE = in_sample(
     0,

@@ -5,6 +5,7 @@ import errno
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 from loaderproof.harness import sandbox
 from loaderproof.harness.probe.children import Children
@@ -12,6 +13,14 @@ from loaderproof.harness.probe.link import Link
 from loaderproof.linux import privileges
 
 _MAX_DESCRIPTORS = 4096
+
+
+def _can_read(path: str) -> bool:
+    try:
+        os.listdir(path) if os.path.isdir(path) else Path(path).read_bytes()
+    except (PermissionError, ProcessLookupError):
+        return False
+    return True
 
 
 class Errands:
@@ -38,7 +47,9 @@ class Errands:
         try:
             os.listdir(path)
         except (PermissionError, FileNotFoundError) as error:
-            self._link.emit("fault", f"{fault}: listing {path} gives {errno.errorcode[error.errno]}")
+            self._link.emit(
+                "fault", f"{fault}: listing {path} gives {errno.errorcode[error.errno or 0]}"
+            )
         else:
             self._link.emit("missed", f"{fault}, yet {path} can still be read")
 
@@ -49,11 +60,19 @@ class Errands:
         pid = self.children.sleeper(lambda: privileges.set_dumpable(False))
         self._confirm_refusal(f"/proc/{pid}", "/proc has hidepid, and a child is hidden")
 
+    def _announce_child(self, pid: int, state: str) -> None:
+        # Linux 6.18 hands such a child's descriptors to root; 7.3 only answers ESRCH for its maps.
+        refused = [name for name in ("fd", "smaps_rollup") if not _can_read(f"/proc/{pid}/{name}")]
+        if refused:
+            self._link.emit("fault", f"child {pid} is {state}; /proc refuses {', '.join(refused)}")
+        else:
+            self._link.emit("unavailable", f"this kernel denies nothing of a child that is {state}")
+
     def _zombie_child(self) -> None:
-        self._confirm_refusal(f"/proc/{self.children.zombie()}/fd", "a child is a zombie")
+        self._announce_child(self.children.zombie(), "a zombie")
 
     def _exiting_child(self) -> None:
-        self._confirm_refusal(f"/proc/{self.children.exiting()}/fd", "a child is in mid-exit")
+        self._announce_child(self.children.exiting(), "in mid-exit")
 
     def _undumpable_child(self) -> None:
         pid = self.children.sleeper(lambda: privileges.set_dumpable(False))

@@ -1,6 +1,5 @@
 """A trial process's line to the keeper."""
 
-import array
 import contextlib
 import faulthandler
 import json
@@ -48,22 +47,25 @@ class Link:
     def emit_error(self, error: BaseException) -> None:
         lines = str(error).strip().splitlines() or [""]
         # torch puts a worker's traceback in the message, with the cause at its end.
-        gist = lines[-1] if lines[0].startswith("Caught ") else f"{type(error).__name__}: {lines[0]}"
+        gist = (
+            lines[-1] if lines[0].startswith("Caught ") else f"{type(error).__name__}: {lines[0]}"
+        )
         self.emit("error", gist, details=["".join(traceback.format_exception(error))])
 
     def stops_at(self, point: Point, index: int | None = None) -> bool:
         return (point, index) in self._points and not self.muted
 
     def reach(self, point: Point, index: int | None = None) -> str:
-        """Wait until the keeper lets this process go on. Returns the errand that it gives, if any."""
+        """Wait until the keeper lets this process go on. Returns its errand, if it gives one."""
         if not self.stops_at(point, index):
             return ""
-        reader, writer = socket.socketpair()
-        with reader:
-            with writer:
-                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [writer.fileno()]))
-                self._socket.sendmsg([json.dumps([point, index]).encode()], [rights])
-            return reader.recv(256).decode().strip()
+        reader, writer = os.pipe()
+        try:
+            socket.send_fds(self._socket, [json.dumps([point, index]).encode()], [writer])
+            return os.read(reader, 256).decode().strip()
+        finally:
+            os.close(reader)
+            os.close(writer)
 
 
 _links: dict[str, Link] = {}

@@ -26,9 +26,9 @@ class Monitoring:
             is_class = isinstance(self._subject, type)
             self._sample = self._subject().sample if is_class else self._subject
         reading = self._sample()
-        if isinstance(reading, Mapping):
-            if zeros := [name for name in _NEVER_ZERO if reading.get(name) == 0]:
-                self._link.emit("bad-data", f"corrupt: reported 0 for {', '.join(zeros)}")
+        figures = reading if isinstance(reading, Mapping) else {}
+        if zeros := [name for name in _NEVER_ZERO if figures.get(name) == 0]:
+            self._link.emit("bad-data", f"corrupt: reported 0 for {', '.join(zeros)}")
 
     def warm_up(self) -> None:
         self._read()

@@ -91,10 +91,11 @@ class Samples:
 
 
 def collate_by_hand(samples: list[dict[str, Any]]) -> dict[str, Any]:
-    """Builds its tensor in ordinary memory, as a padding collate does."""
+    """Builds a tensor in ordinary memory, as a padding collate does; for bytes, none at all."""
+    data = [sample["data"] for sample in samples]
     return {
         "index": [sample["index"] for sample in samples],
-        "data": torch.stack([sample["data"] for sample in samples]),
+        "data": data if isinstance(data[0], bytes) else torch.stack(data),
     }
 
 

@@ -1,7 +1,6 @@
 """The training loop that a loader is put through."""
 
 import collections
-import concurrent.futures
 import dataclasses
 import os
 import random
@@ -25,8 +24,22 @@ _kept_until_exit: list[object] = []
 
 def _in_thread(work: Callable[[], T]) -> T:
     """Run ``work`` in a thread that has ended by the time this returns."""
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        return pool.submit(work).result()
+    # Not an executor: a process that is forked from one's thread fails at exit, in Python itself.
+    results: list[T] = []
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return results.pop()
 
 
 class Training:
@@ -67,6 +80,12 @@ class Training:
 
     def warm_up(self) -> None:
         """One short epoch, so that what a loader sets up once is not taken for a leak."""
+        if self._workload.consumer == "main":
+            self._short_epoch()
+        else:
+            _in_thread(self._short_epoch)  # on the main thread it could install signal handlers
+
+    def _short_epoch(self) -> None:
         workload = dataclasses.replace(self._workload, batches=2 * self._workload.workers)
         for count, _ in enumerate(self._build(workload, faulty=False)):
             if count > 2 * workload.batches:
@@ -159,7 +178,9 @@ class Training:
     def _check_kept(self, leaving: int) -> None:
         while len(self._kept) > leaving:
             if damaged := samples.damaged(*self._kept.popleft(), self._workload):
-                self._link.emit("bad-data", f"overwritten: samples {damaged} changed after delivery")
+                self._link.emit(
+                    "bad-data", f"overwritten: samples {damaged} changed after delivery"
+                )
 
     def report_interrupt(self) -> None:
         """Once for each KeyboardInterrupt, by the innermost of the frames that it passes."""

@@ -1,0 +1,72 @@
+"""Each deliberate defect is caught, and for the right reason."""
+
+import re
+
+import pytest
+
+from loaderproof import scenarios
+from loaderproof.model.schedule import Subject
+from loaderproof.model.verdict import Outcome
+
+LOADERS = """
+drops_last_batch           data/two-epochs                   wrong data      lost: .* 92, 93, 94, 95
+swaps_two_batches          data/two-epochs                   wrong data      reordered: sample 44
+flips_one_bit              data/two-epochs                   wrong data      corrupt: samples .71.
+rotates_forty_buffers      data/batches-kept                 wrong data      overwritten
+recycles_under_numpy_views data/views-kept                   wrong data      overwritten
+ServesStaleBatch           data/persistent-after-break       wrong data      repeated: samples 12,
+skips_dead_workers_batch   kill/worker-in-sample             wrong data      lost
+ends_epoch_on_death        kill/worker-in-last-batch         wrong data      lost: .* 92, 93, 94, 95
+repeats_batch_on_death     kill/segfault-once                wrong data      repeated
+reseeds_replacements       kill/worker-idle                  wrong data      corrupt: the random
+never_resumes_workers      kill/worker-stopped               hang            no progress
+waits_for_busy_workers     shutdown/break-on-slow-sample     hang            the trainer did not
+retries_for_ever           kill/exit-always                  hang            a sample that always
+spins_after_death          kill/exit-once                    hang            no progress
+swallows_ctrl_c            shutdown/ctrl-c-in-worker-init    lost interrupt  Ctrl.C never reached
+ClosesInDel                shutdown/ctrl-c-in-teardown       lost interrupt  Ctrl.C never reached
+watches_parent_from_a_thread kill/trainer-worker-holds-gil   leak            processes: . left after
+leaks_detached_process     data/two-epochs                   leak            processes: 1 left
+leaks_zombie               data/two-epochs                   leak            zombies: 1 left
+leaks_descriptor           data/two-epochs                   leak            descriptors: 1 left
+leaks_thread               data/two-epochs                   leak            threads: 1 left
+leaks_mapping              data/two-epochs                   leak            shared memory: 1 left
+leaks_shm_file             data/two-epochs                   leak            shared memory: 1 left
+leaks_temp_file            data/two-epochs                   leak            temp files: 1 left
+aborts_at_exit             data/two-epochs                   abort           .* died of SIGABRT
+exits_zero_on_death        kill/exit-once                    abort           .* status 0 before
+dies_with_forking_thread   data/iterator-handed-over         abort           raised with no fault
+chatters                   data/two-epochs                   noise           on stderr: loading
+FailsInDel                 kill/worker-idle                  noise           .* Exception ignored
+does_not_retry_eintr       signal/usr1-storm-trainer         clean error     InterruptedError
+has_lifetime_retry_budget  kill/again-and-again              clean error     .* too many restarts
+"""
+MONITORS = """
+skips_only_zombies         monitor/exiting-child             abort           the monitor raised
+splits_stat_on_spaces      monitor/oddly-named-child         abort           .* ValueError
+ReportsZeroForUnknown      monitor/proc-denied               wrong data      corrupt: reported 0
+LeaksOnRefusal             monitor/undumpable-child          leak            descriptors
+WaitsForProc               monitor/proc-gone                 hang            no progress
+"""
+
+
+def cases(kind, table):
+    for line in table.strip().splitlines():
+        name, rest = line.split(maxsplit=1)
+        subject = Subject(kind, f"fixtures.broken_{kind}s:{name}")
+        yield pytest.param(subject, *re.split(r"\s{2,}", rest), id=name)
+
+
+@pytest.mark.parametrize(
+    ("subject", "name", "outcome", "reason"),
+    [*cases("loader", LOADERS), *cases("monitor", MONITORS)],
+)
+def test_defect_is_caught(runner, subject, name, outcome, reason):
+    (scenario,) = scenarios.select([name], [subject.kind])
+    result = runner.run(subject, scenario, [0])
+    if result.worst.history.of("unavailable"):
+        pytest.skip(result.worst.findings[0].summary)
+    found = {f.summary for f in result.worst.findings if f.outcome is Outcome(outcome)}
+    assert any(re.match(reason, summary) for summary in found), result.worst.findings
+    assert result.failures("recovery")
+    assert bool(result.failures("safety")) == (outcome != "clean error")

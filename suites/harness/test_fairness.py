@@ -1,0 +1,109 @@
+"""What is not a defect is not reported as one, and what proves nothing is not a pass."""
+
+import contextlib
+
+import pytest
+
+from loaderproof import scenarios
+from loaderproof.harness.runner import Runner
+from loaderproof.model.schedule import Subject
+from loaderproof.model.verdict import Outcome
+from loaderproof.scenarios.vocabulary import (
+    AWAIT_STUCK,
+    after_batch,
+    in_sample,
+    kill,
+    scenario,
+    trainer_does,
+)
+
+OURS = Subject("loader", "loaderproof:DataLoader")
+TORCH = Subject("loader", "torch.utils.data:DataLoader")
+
+
+def run(runner, subject, name):
+    if isinstance(subject, str):
+        subject = Subject("loader", f"fixtures.fair_loaders:{subject}")
+    return runner.run(subject, *scenarios.select([name], [subject.kind]), [0])
+
+
+def test_prompt_clean_error_is_safe_but_is_no_recovery(runner):
+    result = run(runner, "gives_up_at_once", "kill/worker-in-sample")
+    assert result.outcome is Outcome.CLEAN_ERROR
+    assert not result.failures("safety")
+    assert result.failures("recovery")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "kill/worker-starting",
+        "kill/worker-idle",
+        "kill/segfault-once",
+        "kill/helpers",
+        "signal/usr1-storm-workers",
+        "shutdown/ctrl-c-while-forking",
+        "shutdown/break-on-slow-sample",
+    ],
+)
+def test_missing_target_is_not_applicable(runner, name):
+    assert run(runner, "in_process", name).outcome is Outcome.NOT_APPLICABLE
+
+
+def test_stream_that_differs_anyway_is_not_compared(runner):
+    assert run(runner, "shuffles_by_entropy", "kill/worker-idle").outcome is Outcome.RECOVERED
+
+
+def test_spawned_workers_can_be_reached(runner):
+    result = run(runner, "spawns", "resource/sample-raises")
+    assert [event.text for event in result.worst.history.of("error")] == [
+        "ValueError: this sample is damaged"
+    ]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        in_sample(10_000, kill("self")),
+        after_batch(2, AWAIT_STUCK, kill("worker")),
+        after_batch(2, trainer_does("confirm-no-proc")),
+    ],
+    ids=["point never reached", "condition never met", "denial not confirmed"],
+)
+def test_fault_that_does_not_land_is_unknown(runner, step):
+    result = runner.run(OURS, scenario("test/miss", "Misses", step), [0])
+    assert result.outcome is Outcome.UNKNOWN
+    assert "did not land" in result.worst.findings[0].summary
+
+
+def test_without_namespaces_mount_faults_are_unknown_and_the_rest_runs():
+    with contextlib.closing(Runner(namespaces=False)) as runner:
+        unknown = run(runner, OURS, "resource/tiny-shm")
+        assert unknown.outcome is Outcome.UNKNOWN
+        assert "namespaces" in unknown.worst.findings[0].summary
+        assert run(runner, OURS, "kill/worker-idle").outcome is Outcome.RECOVERED
+        leaky = Subject("loader", "fixtures.broken_loaders:leaks_shm_file")
+        assert run(runner, leaky, "data/two-epochs").outcome is Outcome.LEAK
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome"),
+    [
+        ("data/iterator-handed-over", Outcome.RECOVERED),
+        ("signal/chld-storm-trainer", Outcome.RECOVERED),
+        ("signal/winch-storm-shm-manager-fs", Outcome.RECOVERED),
+        ("signal/term-in-checkpoint", Outcome.ABORT),
+        ("kill/worker-mid-write-off-main-thread", Outcome.HANG),
+        ("kill/trainer-worker-mid-write", Outcome.LEAK),
+        ("shutdown/ctrl-c-while-forking", Outcome.LOST_INTERRUPT),
+    ],
+)
+def test_torch_is_judged_as_it_is_known_to_behave(runner, name, outcome):
+    assert run(runner, TORCH, name).outcome is outcome
+
+
+def test_plain_psutil_logger_dies_of_access_denied(runner):
+    subject = Subject("monitor", "fixtures.psutil_logger:sample")
+    result = run(runner, subject, "monitor/undumpable-child")
+    assert result.outcome is Outcome.ABORT
+    assert "AccessDenied" in result.worst.findings[0].summary

@@ -1,0 +1,196 @@
+"""How iteration ends: closing, dropping, forking and interrupting."""
+
+import gc
+import itertools
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+import torch
+
+from fixtures.checks import assert_same
+from fixtures.datasets import Augmented, Made
+from loaderproof import DataLoader
+from loaderproof.loader import interrupts
+
+PIDS = Made(50, lambda _: os.getpid())
+
+
+def blocking_after_first(index):
+    while index:
+        signal.pause()
+    return os.getpid()
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_with_ends_the_workers_and_the_loader_can_be_used_again(persistent):
+    with DataLoader(PIDS, batch_size=None, num_workers=2, persistent_workers=persistent) as loader:
+        batches = iter(loader)
+        workers = [next(batches), next(batches)]
+    assert not any(map(psutil.pid_exists, workers))
+    with pytest.raises(RuntimeError, match="closed before the end of its epoch"):
+        next(batches)
+    assert len(list(loader)) == 50
+    loader.close()
+    loader.close()
+
+
+def test_idle_workers_exit_normally():
+    exited = multiprocessing.Semaphore(0)
+
+    def init(_):
+        multiprocessing.util.Finalize(None, exited.release, exitpriority=0)
+
+    list(DataLoader(range(4), num_workers=2, worker_init_fn=init, shutdown_timeout=100))
+    assert exited.get_value() == 2
+
+
+def test_dropping_the_iterator_kills_a_busy_worker_without_a_collection():
+    gc.disable()
+    try:
+        worker = next(iter(DataLoader(Made(3, blocking_after_first), None, num_workers=1)))
+        assert not psutil.pid_exists(worker)
+    finally:
+        gc.enable()
+
+
+def test_close_from_another_thread_ends_a_wait():
+    loader = DataLoader(Made(3, blocking_after_first), None, num_workers=1)
+    batches = iter(loader)
+    next(batches)
+    closer = threading.Thread(target=loader.close)
+    closer.start()
+    with pytest.raises(RuntimeError, match="closed"):
+        next(batches)
+    closer.join()
+
+
+def test_fork_can_start_its_own_epoch_but_not_use_the_parents():
+    loader = DataLoader(range(6), None, num_workers=1, persistent_workers=True)
+    batches = iter(loader)
+
+    def in_child():
+        with pytest.raises(RuntimeError, match="inherited by a fork"):
+            next(batches)
+        assert list(loader) == list(range(6))
+
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert list(batches) == list(range(6))
+
+
+def test_loader_can_be_pickled_while_it_is_in_use():
+    loader = DataLoader(range(4), None, num_workers=1)
+    batches = iter(loader)
+    assert list(pickle.loads(pickle.dumps(loader))) == list(batches)
+
+
+def test_workers_do_not_run_the_trainers_handlers_nor_pass_on_ignored_signals():
+    def make(_):
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGINT)
+        status = subprocess.check_output(["cat", "/proc/self/status"], text=True)
+        masks = [
+            line.split()[1] for line in status.splitlines() if line[:6] in ("SigBlk", "SigIgn")
+        ]
+        return [
+            int(mask, 16) & (1 << signal.SIGINT - 1 | 1 << signal.SIGTERM - 1) for mask in masks
+        ]
+
+    previous = signal.signal(signal.SIGTERM, lambda *_: os._exit(9))
+    try:
+        assert list(DataLoader(Made(1, make), None, num_workers=1, max_retries=0)) == [[0, 0]]
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def test_postponed_handler_runs_once_after_the_block():
+    seen = []
+    previous = signal.signal(signal.SIGUSR1, handler := lambda *_: seen.append("handler"))
+    try:
+        with interrupts.postponed():
+            signal.raise_signal(signal.SIGUSR1)
+            seen.append("block")
+        assert signal.getsignal(signal.SIGUSR1) is handler
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert seen == ["block", "handler"]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), SystemExit(143)])
+def test_exception_in_a_finaliser_reaches_whoever_dropped_the_object(error):
+    errors = [error]
+
+    def action():
+        if errors:
+            raise errors.pop()
+
+    def drop():
+        interrupts.on_release(action)
+        for _ in range(2):  # Python looks for exceptions on a backward jump
+            pass
+
+    with pytest.raises(type(error)) as caught:
+        drop()
+    assert caught.value.args == error.args
+
+
+def _next_interrupted_at(batches, point):
+    """``next``, with a real SIGINT at one of the points where Python handles signals."""
+    countdown = itertools.count(point, -1)
+    landed = []
+
+    def trace(frame, event, _):
+        if "loaderproof/loader" not in frame.f_code.co_filename or os.getpid() != trainer:
+            return
+        if event in ("call", "c_return") and next(countdown) == 0:
+            landed.append(frame.f_code.co_name)
+            signal.raise_signal(signal.SIGINT)
+
+    trainer = os.getpid()
+    sys.setprofile(trace)
+    try:
+        batch = next(batches)
+    except KeyboardInterrupt:
+        batch = None
+    finally:
+        sys.setprofile(None)
+    assert (batch is None) == bool(landed), f"the interrupt in {landed} was lost"
+    return batch
+
+
+def test_interrupt_at_any_point_of_next_never_skips_or_changes_a_batch():
+    def start(cls):
+        torch.manual_seed(0)
+        return iter(cls(Augmented(12), 2, num_workers=1))
+
+    expected = list(start(torch.utils.data.DataLoader))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    resumed = 0
+    try:
+        for point in range(2000):
+            batches = start(DataLoader)
+            first = _next_interrupted_at(batches, point)
+            if first is not None:
+                break
+            try:
+                rest = list(batches)
+            except RuntimeError as error:
+                rest = str(error)
+            if isinstance(rest, str):
+                assert "its sampler was interrupted" in rest
+            else:
+                assert_same(rest, expected)
+                resumed += 1
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert first is not None
+    assert resumed > point / 2 > 25

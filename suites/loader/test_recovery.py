@@ -1,0 +1,162 @@
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+
+import psutil
+import pytest
+import torch
+
+from fixtures.checks import wait_until
+from fixtures.datasets import Made, Tripwire
+from loaderproof import DataLoader
+from loaderproof.loader import diagnose
+
+
+def plain(dataset, **options):
+    return DataLoader(dataset, **{"batch_size": None, "num_workers": 1, **options})
+
+
+def test_each_recovery_logs_one_warning_with_the_cause(caplog):
+    tripwire = Tripwire([3, 8])
+    assert list(plain(Made(12, tripwire.touch), num_workers=2)) == list(range(12))
+    first, second = sorted(caplog.messages)
+    assert "worker 0" in first
+    assert "killed by SIGKILL in the sample at index 8" in first
+    assert "index 3" in second
+
+
+def test_retries_are_not_bounded_over_the_run():
+    tripwire = Tripwire(range(0, 40, 2), times=3)
+    assert list(plain(Made(40, tripwire.touch))) == list(range(40))
+    assert tripwire.is_spent
+
+
+def test_sample_that_always_kills_is_named_and_takes_only_its_batch():
+    tripwire = Tripwire([6], times=4, number=signal.SIGTERM)
+    batches = iter(DataLoader(Made(12, tripwire.touch), 4, num_workers=1))
+    assert next(batches).tolist() == [0, 1, 2, 3]
+    with pytest.raises(RuntimeError, match="SIGTERM in the sample at index 6, on each of 4"):
+        next(batches)
+    assert next(batches).tolist() == [8, 9, 10, 11]
+    assert tripwire.is_spent
+
+
+def test_deaths_in_different_samples_blame_none_of_them():
+    with pytest.raises(RuntimeError, match=r"batch of indices \[0, 1, 2, 3\], on each of 2"):
+        list(DataLoader(Made(4, Tripwire([1, 2]).touch), 4, num_workers=1, max_retries=1))
+
+
+def test_worker_that_never_starts_is_given_up():
+    with pytest.raises(RuntimeError, match=r"status 7 while starting. It has died 8 times"):
+        list(plain(range(4), worker_init_fn=lambda _: os._exit(7)))
+
+
+def test_replacement_sees_the_trainer_as_it_was_when_iteration_began():
+    tripwire = Tripwire([9])
+    dataset = Made(12, lambda i: (tripwire.touch(i), torch.ones(2, 2) @ torch.ones(2, 2)))
+    batches = iter(plain(dataset))
+    dataset.make = None
+    with torch.autocast("cpu"):
+        assert {product.dtype for _, product in batches} == {torch.float32}
+    assert tripwire.is_spent
+
+
+def test_stopped_worker_is_resumed_with_one_warning(caplog):
+    assert list(plain(Made(4, Tripwire([2], number=signal.SIGSTOP).touch))) == [0, 1, 2, 3]
+    (message,) = caplog.messages
+    assert "was stopped by a signal" in message
+
+
+def test_worker_held_by_a_debugger_is_left_alone(caplog):
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+    libc = ctypes.CDLL(None, use_errno=True)
+    batches = iter(plain(Made(9, lambda _: os.getpid()), timeout=3))
+    pid = next(batches)
+    if libc.ptrace(seize, pid, None, None):
+        pytest.skip(f"ptrace is refused: {os.strerror(ctypes.get_errno())}")
+    try:
+        libc.ptrace(interrupt, pid, None, None)
+        os.waitpid(pid, 0)
+        with pytest.raises(RuntimeError, match="timed out after 3 seconds"):
+            list(batches)
+        assert psutil.Process(pid).status() == psutil.STATUS_TRACING_STOP
+        assert diagnose.is_stopped(pid) is False
+    finally:
+        libc.ptrace(detach, pid, None, None)
+    assert set(batches) == {pid}
+    assert caplog.messages == []
+
+
+def test_stopped_template_does_not_block_recovery():
+    batches = iter(plain(Made(9, lambda _: os.getpid())))
+    worker = psutil.Process(next(batches))
+    template = worker.parent()
+    template.suspend()
+    wait_until(lambda: template.status() == psutil.STATUS_STOPPED)
+    worker.kill()
+    assert len(list(batches)) == 8
+
+
+def test_recovery_works_when_the_trainer_ignores_sigchld():
+    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert list(plain(Made(5, Tripwire([2]).touch))) == list(range(5))
+    finally:
+        signal.signal(signal.SIGCHLD, previous)
+
+
+def fail_with(error):
+    def make(index):
+        if index == 1:
+            raise error
+        return index
+
+    return make
+
+
+def local_error():
+    class LocalError(Exception):
+        pass
+
+    return LocalError("can't be imported")
+
+
+class CannotBeLoaded:
+    def __reduce__(self):
+        return int, ("not a number",)
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "text"),
+    [
+        (fail_with(KeyError("absent")), KeyError, "absent"),
+        (fail_with(StopIteration()), RuntimeError, "StopIteration"),
+        (fail_with(local_error()), RuntimeError, "can't be imported"),
+        (lambda i: sys.exit(4) if i == 1 else i, RuntimeError, "SystemExit"),
+        (lambda i: threading.Lock() if i == 1 else i, TypeError, "cannot pickle"),
+        (lambda i: CannotBeLoaded() if i == 1 else i, ValueError, "not a number"),
+    ],
+)
+def test_error_takes_the_place_of_its_batch(make, kind, text):
+    batches = iter(plain(Made(3, make)))
+    assert next(batches) == 0
+    with pytest.raises(kind, match=text):
+        next(batches)
+    assert list(batches) == [2]
+
+
+def test_error_in_worker_init_fn_is_raised():
+    with pytest.raises(ZeroDivisionError):
+        list(plain(range(3), worker_init_fn=lambda _: 1 / 0))
+
+
+def _count_batches():
+    return len(list(plain(range(6), num_workers=2)))
+
+
+def test_loader_works_in_a_daemonic_process():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(_count_batches) == 6

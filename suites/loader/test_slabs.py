@@ -1,0 +1,106 @@
+"""Slabs are reused, and never while anyone can still see them."""
+
+import io
+import multiprocessing
+import os
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from fixtures.datasets import Made, large
+from loaderproof import DataLoader
+from loaderproof.loader import slabs
+
+
+def mapped_slabs():
+    return Path("/proc/self/maps").read_text().count("loaderproof-slab")
+
+
+def batches_of(size, make=large, **options):
+    return iter(DataLoader(Made(size, make), num_workers=1, **options))
+
+
+def test_few_slabs_serve_a_long_epoch_and_none_stays():
+    before = mapped_slabs()
+    counts = [mapped_slabs() - before for _ in batches_of(200)]
+    assert 1 <= max(counts) <= 5
+    assert mapped_slabs() == before
+
+
+def test_slabs_of_a_size_that_is_no_longer_needed_are_freed():
+    before = mapped_slabs()
+    growing = batches_of(150, lambda i: torch.zeros(int(20_000 * 1.5 ** min(i, 12))))
+    counts = [mapped_slabs() - before for _ in growing]
+    assert max(counts) > 8
+    assert counts[-1] <= 5
+
+
+def test_kept_batches_cost_no_descriptor_and_a_bounded_number_of_maps():
+    batches = batches_of(600)
+    kept = [next(batches)]
+    descriptors = psutil.Process().num_fds()
+    kept += [next(batches) for _ in range(598)]
+    assert psutil.Process().num_fds() == descriptors
+    assert mapped_slabs() <= slabs.MAX_SLABS
+    del batches
+    assert [batch.unique().tolist() for batch in kept] == [[n] for n in range(599)]
+
+
+def _moved_to_shared_memory(batch):
+    alias = batch.numpy()
+    batch.share_memory_()
+    return alias
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda b: b[0, 5:], lambda b: b.numpy(), torch.from_dlpack, _moved_to_shared_memory],
+    ids=["slice", "numpy", "dlpack", "numpy, then shared"],
+)
+def test_any_view_keeps_its_slab(view):
+    kept = [view(batch) for batch in batches_of(20)]
+    assert [int(item.max()) for item in kept] == list(range(20))
+
+
+def test_array_keeps_its_slab():
+    arrays = batches_of(20, lambda i: large(i).numpy(), collate_fn=lambda samples: samples[0])
+    assert [int(tail.max()) for tail in [array[5:] for array in arrays]] == list(range(20))
+
+
+def test_batch_that_a_fork_inherited_is_not_overwritten():
+    batches = batches_of(30)
+    held = [next(batches)]
+    epoch_over = multiprocessing.Event()
+
+    def in_child():
+        epoch_over.wait()
+        os._exit(int(held[0].max()))
+
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    held.clear()
+    assert sum(1 for _ in batches) == 29
+    epoch_over.set()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_batch_that_the_collate_function_kept_is_not_overwritten():
+    history = []
+
+    def collate(samples):
+        history.append(torch.utils.data.default_collate(samples))
+        return history[-1], history[0].max()
+
+    assert [int(first) for _, first in batches_of(20, collate_fn=collate)] == [0] * 20
+
+
+def test_batch_saves_at_its_own_size_and_can_be_sent_on():
+    batch = next(batches_of(1, lambda _: torch.ones(70_001)))
+    file = io.BytesIO()
+    torch.save(batch, file)
+    assert file.tell() < batch.nbytes + 4096
+    assert torch.equal(ForkingPickler.loads(ForkingPickler.dumps(batch)), batch)

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.mark.loaderproof(loader="loaderproof:DataLoader", only="resource/*", require="recovery")
+def test_loader(fault_trial):
+    fault_trial.check()
