@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: check test lint gate clean
+.PHONY: check test lint gate repro clean
 
 # Scorecard of torch's loader and a plain psutil logger beside ours. Only ours decide the status.
 check: $(READY)
@@ -22,6 +22,12 @@ lint: $(READY)
 
 gate: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" ci/gate
+
+repro: $(READY)
+	$(BIN)/loaderproof repro $(ARGS)
+
+repro-%: $(READY)
+	$(BIN)/loaderproof repro $* $(ARGS)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -43,18 +43,18 @@ def _cases(
     from loaderproof.model.schedule import Subject
 
     subjects = {}
-    for subject in (Subject("loader", loader or ""), Subject("monitor", monitor or "")):
-        if not isinstance(subject.name, str):
-            raise ValueError(f"{subject.kind} must be a 'MODULE:ATTR' string")
-        if subject.name:
-            subjects[subject.kind] = subject
+    if loader is not None:
+        subjects["loader"] = Subject("loader", loader)
+    if monitor is not None:
+        subjects["monitor"] = Subject("monitor", monitor)
     if not subjects:
         raise ValueError("name a loader= or a monitor=")
     if require not in ("safety", "recovery"):
         raise ValueError(f"require must be 'safety' or 'recovery', not {require!r}")
     if trials < 1 or seed < 0:
         raise ValueError("trials must be 1 or more, and seed 0 or more")
-    selected = scenarios.select([only] if isinstance(only, str) else only, subjects)
+    kinds = [subject.kind for subject in subjects.values()]
+    selected = scenarios.select([only] if isinstance(only, str) else only, kinds)
     return [_Case(subjects[s.kind], s, require, range(seed, seed + trials)) for s in selected]
 
 

@@ -18,7 +18,7 @@ ServesStaleBatch           data/persistent-after-break       wrong data      rep
 skips_dead_workers_batch   kill/worker-in-sample             wrong data      lost
 ends_epoch_on_death        kill/worker-in-last-batch         wrong data      lost: .* 92, 93, 94, 95
 repeats_batch_on_death     kill/segfault-once                wrong data      repeated
-reseeds_replacements       kill/worker-idle                  wrong data      corrupt: the random
+reseeds_replacements       kill/worker-idle                  wrong data      changed: the random
 never_resumes_workers      kill/worker-stopped               hang            no progress
 waits_for_busy_workers     shutdown/break-on-slow-sample     hang            the trainer did not
 retries_for_ever           kill/exit-always                  hang            a sample that always

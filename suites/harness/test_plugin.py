@@ -37,7 +37,7 @@ def test_verdicts_become_passes_failures_and_skips(pytester):
     ("arguments", "complaint"),
     [
         ("", "name a loader= or a monitor="),
-        ("loader=int", "must be a 'MODULE:ATTR' string"),
+        ("loader=int", "is not MODULE:ATTR"),
         ("loader='a:b', only='nothing'", "no scenario matches"),
         ("loader='a:b', require='luck'", "require must be"),
         ("loader='a:b', trails=3", "trails"),

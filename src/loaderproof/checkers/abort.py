@@ -16,6 +16,7 @@ def _signal_name(status: int) -> str:
 def _judge_error(scenario: Scenario, history: History) -> Iterator[Finding]:
     lead_up = history.before("error")
     for error in history.of("error")[:1]:
+        kind = error.text.partition(":")[0]
         if scenario.kind == "monitor":
             complaint = "the monitor raised"
         elif not lead_up.of("fault"):
@@ -23,9 +24,9 @@ def _judge_error(scenario: Scenario, history: History) -> Iterator[Finding]:
         elif len(lead_up.of("saving")) > len(lead_up.of("saved")):
             complaint = "raised inside the trainer's checkpoint"
         else:
-            yield Finding(Outcome.CLEAN_ERROR, error.text, error.details)
+            yield Finding(Outcome.CLEAN_ERROR, error.text, error.details, kind)
             continue
-        yield Finding(Outcome.ABORT, f"{complaint}: {error.text}", error.details)
+        yield Finding(Outcome.ABORT, f"{complaint}: {error.text}", error.details, kind)
 
 
 def _judge_status(history: History, status: int) -> str | None:
@@ -45,5 +46,8 @@ def _judge_status(history: History, status: int) -> str | None:
 def check(scenario: Scenario, history: History) -> Iterator[Finding]:
     yield from _judge_error(scenario, history)
     for ending in history.of("exit"):
-        if complaint := _judge_status(history, ending.numbers[0]):
-            yield Finding(Outcome.ABORT, complaint)
+        status = ending.numbers[0]
+        if complaint := _judge_status(history, status):
+            yield Finding(
+                Outcome.ABORT, complaint, kind=_signal_name(status) if status < 0 else "exit"
+            )

@@ -9,6 +9,11 @@ from loaderproof.model.verdict import Finding, Outcome
 from loaderproof.model.workload import Workload
 
 
+def _wrong(complaint: str) -> Finding:
+    """Every complaint begins with its kind: lost, repeated, reordered, corrupt and so on."""
+    return Finding(Outcome.WRONG_DATA, complaint, kind=complaint.partition(":")[0])
+
+
 def _epochs(history: History) -> list[list[Event]]:
     epochs: list[list[Event]] = []
     for event in history.of("epoch", "batch", "epoch-end"):
@@ -42,11 +47,11 @@ def _judge_epoch(events: list[Event], workload: Workload) -> str | None:
 
 def check(scenario: Scenario, history: History) -> Iterator[Finding]:
     for event in history.of("bad-data")[:1]:
-        yield Finding(Outcome.WRONG_DATA, event.text)
+        yield _wrong(event.text)
         return
     for number, events in enumerate(_epochs(history)):
         if complaint := _judge_epoch(events, scenario.schedule.workload):
-            yield Finding(Outcome.WRONG_DATA, f"{complaint} (epoch {number})")
+            yield _wrong(f"{complaint} (epoch {number})")
             return
 
 
@@ -62,10 +67,6 @@ def compare(history: History, controls: Sequence[History]) -> Iterator[Finding]:
         return  # a subject that differs from run to run anyway has promised no particular stream
     position = first_divergence(history, controls[0])
     if position is not None:
-        same_indices = (
-            history.of("batch")[position].numbers == controls[0].of("batch")[position].numbers
-        )
-        what = "corrupt: the random draws" if same_indices else "reordered: the samples"
-        yield Finding(
-            Outcome.WRONG_DATA, f"{what} of batch {position} differ from a fault-free run"
-        )
+        ours, control = (run.of("batch")[position] for run in (history, controls[0]))
+        what = "random draws" if ours.numbers == control.numbers else "samples"
+        yield _wrong(f"changed: the {what} of batch {position} differ from a fault-free run")

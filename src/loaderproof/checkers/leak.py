@@ -11,4 +11,5 @@ def check(scenario: Scenario, history: History) -> Iterator[Finding]:
     in_run = history.before("exit").of("leak")
     for leak in history.of("leak"):
         when = "after the loop" if leak in in_run else "after the trainer ended"
-        yield Finding(Outcome.LEAK, f"{leak.text}: {leak.numbers[0]} left {when}", leak.details)
+        summary = f"{leak.text}: {leak.numbers[0]} left {when}"
+        yield Finding(Outcome.LEAK, summary, leak.details, leak.text)

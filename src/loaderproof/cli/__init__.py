@@ -7,16 +7,19 @@ import sys
 from collections.abc import Sequence
 
 import loaderproof
-from loaderproof.cli import check, listing
+from loaderproof.cli import check, listing, replay, report, repro
 from loaderproof.cli.usage import Parser, Status, UsageError
 from loaderproof.harness.launcher import HarnessError
+from loaderproof.harness.runner import SubjectError
+from loaderproof.report.failure import printable
+from loaderproof.scenarios import NoMatchError
 
 
 def _parser() -> Parser:
     parser = Parser(prog="loaderproof", description="Fault injection for PyTorch data loaders.")
     parser.add_argument("--version", action="version", version=loaderproof.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (listing, check):
+    for command in (listing, check, replay, report, repro):
         command.register(commands)
     return parser
 
@@ -25,9 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
         return int(arguments.run(arguments))
-    except (UsageError, HarnessError) as error:
-        print(f"loaderproof: {error}", file=sys.stderr)
-        return Status.BAD_USAGE if isinstance(error, UsageError) else Status.UNJUDGED
+    except (UsageError, NoMatchError, SubjectError, HarnessError) as error:
+        print(f"loaderproof: {printable(str(error))}", file=sys.stderr)
+        return Status.UNJUDGED if isinstance(error, HarnessError) else Status.BAD_USAGE
     except KeyboardInterrupt:
         print("loaderproof: interrupted", file=sys.stderr)
         # Dying of the signal is what makes a calling shell or make stop too.

@@ -2,22 +2,20 @@
 
 import argparse
 import contextlib
-import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from loaderproof import scenarios
 from loaderproof.cli import usage
-from loaderproof.cli.usage import Status, UsageError
-from loaderproof.harness.runner import Runner, SubjectError
+from loaderproof.cli.usage import Status
+from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Outcome, Requirement, Result
 from loaderproof.report import files, terminal
 
 _OURS = [Subject("loader", "loaderproof:DataLoader"), Subject("monitor", "loaderproof:Monitor")]
-_MAX_DEFAULT_JOBS = 8
 
 
 def register(commands: Any) -> None:
@@ -61,28 +59,17 @@ def _subjects(loaders: Sequence[str], monitors: Sequence[str]) -> list[Subject]:
     return [Subject("loader", name) for name in loaders] + [Subject("monitor", m) for m in monitors]
 
 
-@contextlib.contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"can't write to --out {folder}: {error.strerror}") from error
-
-
-def _run_trials(
-    subjects: list[Subject], selected: list[Scenario], arguments: argparse.Namespace
+def run_trials(
+    subjects: list[Subject], selected: list[Scenario], seeds: range, jobs: int | None = None
 ) -> list[Result]:
     cases = [
         (sub, scenario) for scenario in selected for sub in subjects if sub.kind == scenario.kind
     ]
-    seeds = range(arguments.seed, arguments.seed + arguments.trials)
     results = {}
     with contextlib.closing(Runner()) as runner:
         for subject in subjects:
             runner.admit(subject)
-        # Trials spend about half their time waiting.
-        jobs = arguments.jobs or min(2 * len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS)
-        finishing = runner.run_all(cases, seeds, jobs)
+        finishing = runner.run_all(cases, seeds, jobs or default_jobs())
         with terminal.progress(len(cases)) as advance, contextlib.closing(finishing):
             for result in finishing:
                 results[result.subject, result.scenario] = result
@@ -90,7 +77,7 @@ def _run_trials(
     return [results[case] for case in cases]
 
 
-def _conclude(results: list[Result], requirement: Requirement, seconds: float) -> Status:
+def conclude(results: list[Result], requirement: Requirement, seconds: float) -> Status:
     failed = sum(bool(result.failures(requirement)) for result in results)
     rest = [result.outcome for result in results if not result.failures(requirement)]
     unknown, absent = rest.count(Outcome.UNKNOWN), rest.count(Outcome.NOT_APPLICABLE)
@@ -108,21 +95,19 @@ def run(arguments: argparse.Namespace) -> Status:
     judged = _subjects(arguments.loader, arguments.monitor) or _OURS
     compared = _subjects(arguments.compare_loader, arguments.compare_monitor)
     subjects = list(dict.fromkeys(compared + judged))
-    try:
-        scenarios.select(arguments.only, {subject.kind for subject in judged})
-        selected = scenarios.select(arguments.only, {subject.kind for subject in subjects})
-        if arguments.out:
-            with _writing_to(arguments.out):
-                files.prepare(arguments.out)
-        results = _run_trials(subjects, selected, arguments)
-    except (scenarios.NoMatchError, SubjectError) as error:
-        raise UsageError(str(error)) from error
+    scenarios.select(arguments.only, {subject.kind for subject in judged})
+    selected = scenarios.select(arguments.only, {subject.kind for subject in subjects})
+    if arguments.out:
+        with usage.writing_to(arguments.out):
+            files.prepare(arguments.out, arguments.out / "failures")
+    seeds = range(arguments.seed, arguments.seed + arguments.trials)
+    results = run_trials(subjects, selected, seeds, arguments.jobs)
 
     counted = [result for result in results if result.subject in judged]
     terminal.print_details(counted, arguments.require)
     terminal.print_scorecard(results, subjects, selected)
-    status = _conclude(counted, arguments.require, time.monotonic() - began)
+    status = conclude(counted, arguments.require, time.monotonic() - began)
     if arguments.out:
-        with _writing_to(arguments.out):
+        with usage.writing_to(arguments.out):
             files.write(arguments.out, results, arguments.require)
     return status

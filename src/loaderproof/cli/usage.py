@@ -1,9 +1,16 @@
 """What the commands share: exit statuses, and the checking of arguments."""
 
 import argparse
+import contextlib
 import enum
-import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NoReturn
+
+from loaderproof.model.plain import FormatError
+from loaderproof.model.schedule import Subject
+from loaderproof.model.verdict import Failure
+from loaderproof.report import files
 
 
 class Status(enum.IntEnum):
@@ -35,8 +42,22 @@ def seed(text: str) -> int:
 
 
 def subject_name(text: str) -> str:
-    if not re.fullmatch(r"[\w.]+:[\w.]+", text):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not MODULE:ATTR, as in torch.utils.data:DataLoader"
-        )
-    return text
+    try:
+        return Subject("loader", text).name
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def saved_failure(text: str) -> Failure:
+    try:
+        return files.read_failure(Path(text))
+    except FormatError as error:
+        raise UsageError(f"{text} {error}") from error
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"can't write to --out {folder}: {error.strerror}") from error

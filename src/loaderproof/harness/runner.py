@@ -1,21 +1,39 @@
 """Turns scenarios into trials, and their histories into results."""
 
 import concurrent.futures
+import contextlib
+import functools
 import os
 import sys
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from typing import TypeVar
 
 from loaderproof import checkers
 from loaderproof.harness.launcher import Launcher
-from loaderproof.harness.spec import TrialSpec
+from loaderproof.harness.spec import Script, TrialSpec
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Scenario, Schedule, Subject
 from loaderproof.model.verdict import Result, Trial
+from loaderproof.model.workload import Workload
+
+_MAX_DEFAULT_JOBS = 8
+
+T = TypeVar("T")
 
 
 class SubjectError(ValueError):
     """The subject can't be loaded."""
+
+
+def import_path() -> tuple[str, ...]:
+    """Where subjects are looked for: the working folder, then wherever this process would look."""
+    return tuple(os.path.abspath(entry) for entry in ["", *sys.path])
+
+
+def default_jobs() -> int:
+    """Trials spend about half their time waiting."""
+    return min(2 * len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS)
 
 
 class Runner:
@@ -31,9 +49,13 @@ class Runner:
         self._launcher.close()
 
     def _history(self, subject: Subject, schedule: Schedule | None, seed: int) -> History:
-        path = tuple(os.path.abspath(entry) for entry in ["", *sys.path])
         floor = self._floors.get(subject, 0)
-        return self._launcher.run(TrialSpec(subject, schedule, seed, os.getcwd(), path, floor))
+        spec = TrialSpec(subject, schedule, seed, os.getcwd(), import_path(), floor)
+        return self._launcher.run(spec)
+
+    def run_script(self, script: Script) -> History:
+        schedule = Schedule(Workload(), linger=1)
+        return self._launcher.run(TrialSpec(None, schedule, 0, os.getcwd(), (), script=script))
 
     def admit(self, subject: Subject) -> None:
         """Check that the subject loads, and measure how long doing only that takes."""
@@ -67,26 +89,41 @@ class Runner:
         trials = tuple(self.run_trial(subject, scenario, seed) for seed in seeds)
         return Result(subject, scenario, trials)
 
-    def run_all(
-        self, cases: Sequence[tuple[Subject, Scenario]], seeds: Sequence[int], jobs: int
-    ) -> Generator[Result, None, None]:
-        """Results as they complete. Leaving early cancels the rest, and closes the runner."""
+    def in_parallel(
+        self, work: Sequence[Callable[[], T]], jobs: int
+    ) -> Generator[tuple[int, T], None, None]:
+        """Positions and results, as they come. Leaving early cancels all and closes the runner."""
         pool = concurrent.futures.ThreadPoolExecutor(jobs)
         try:
-            # The longest go first, so that none is left running alone at the end.
-            ordered = sorted(cases, key=lambda case: -case[1].schedule.workload.epochs)
-            futures = {
-                pool.submit(self.run_trial, *case, seed): case for case in ordered for seed in seeds
-            }
-            finished: dict[tuple[Subject, Scenario], list[Trial]] = {case: [] for case in cases}
+            futures = {pool.submit(item): position for position, item in enumerate(work)}
             for future in concurrent.futures.as_completed(futures):
-                case = futures[future]
-                finished[case].append(future.result())
-                if len(finished[case]) == len(seeds):
-                    yield Result(*case, tuple(sorted(finished[case], key=lambda t: t.seed)))
+                yield futures[future], future.result()
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             self.close()
             raise
         finally:
             pool.shutdown()
+
+    def run_scripts(self, scripts: Sequence[Script], jobs: int) -> list[History]:
+        work = [functools.partial(self.run_script, script) for script in scripts]
+        with contextlib.closing(self.in_parallel(work, jobs)) as finishing:
+            histories = dict(finishing)
+        return [histories[position] for position in range(len(scripts))]
+
+    def run_all(
+        self, cases: Sequence[tuple[Subject, Scenario]], seeds: Sequence[int], jobs: int
+    ) -> Generator[Result, None, None]:
+        # The longest go first, so that none is left running alone at the end.
+        ordered = sorted(cases, key=lambda case: -case[1].schedule.workload.epochs)
+        work = [
+            functools.partial(self.run_trial, *case, seed) for case in ordered for seed in seeds
+        ]
+        finished: list[list[Trial]] = [[] for _ in ordered]
+        with contextlib.closing(self.in_parallel(work, jobs)) as finishing:
+            for position, trial in finishing:
+                trials = finished[position // len(seeds)]
+                trials.append(trial)
+                if len(trials) == len(seeds):
+                    trials.sort(key=lambda trial: trial.seed)
+                    yield Result(*ordered[position // len(seeds)], tuple(trials))

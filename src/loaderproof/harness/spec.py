@@ -6,13 +6,24 @@ from loaderproof.model.schedule import Schedule, Subject
 
 
 @dataclasses.dataclass(frozen=True)
+class Script:
+    """A program that injects its own fault. The trial only contains it and keeps its output."""
+
+    path: str
+    arguments: tuple[str, ...] = ()
+    interpreter: tuple[str, ...] = ()  # a command; with none it runs warm, in a fork of the zygote
+    environment: tuple[str, ...] = ()  # NAME=VALUE
+
+
+@dataclasses.dataclass(frozen=True)
 class TrialSpec:
-    subject: Subject
+    subject: Subject | None  # None for a script
     schedule: Schedule | None  # None only imports the subject and exits
     seed: int
     folder: str  # the user's working folder
     import_path: tuple[str, ...]
     floor: float = 0  # the seconds that this subject takes to import and exit here
+    script: Script | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -86,7 +86,12 @@ def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox)
     os.environ["TMPDIR"] = str(sandbox.tmpdir)
     if os.geteuid() != 0:
         privileges.drop_capabilities()  # those that the user namespace gave
-    if spec.schedule and spec.schedule.cold:
+    if script := spec.script:
+        os.dup2(2, 1)
+        os.environ.update(setting.partition("=")[::2] for setting in script.environment)
+        if script.interpreter:
+            os.execv(script.interpreter[0], [*script.interpreter, script.path, *script.arguments])
+    elif spec.schedule and spec.schedule.cold:
         command = ["-m", "loaderproof.harness.probe", plain.dumps(probe_spec).decode()]
         os.execv(sys.executable, [sys.executable, *command])
     return probe_spec

@@ -53,7 +53,11 @@ def _build(kind: Any, data: dict[str, Any], where: str) -> Any:
     for field in dataclasses.fields(kind):
         if field.default is dataclasses.MISSING and field.name not in data:
             raise FormatError(f"{where} lacks {field.name!r}")
-    return kind(**{key: _convert(hints[key], data[key], f"{where}.{key}") for key in data})
+    fields = {key: _convert(hints[key], data[key], f"{where}.{key}") for key in data}
+    try:
+        return kind(**fields)
+    except ValueError as error:
+        raise FormatError(f"{where}: {error}") from error
 
 
 def dumps(value: Any) -> bytes:

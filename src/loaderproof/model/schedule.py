@@ -1,6 +1,9 @@
 """Scenarios: a workload, the faults to inject into it, and the best that a subject can do."""
 
 import dataclasses
+import math
+import re
+import signal
 from typing import Literal
 
 from loaderproof.model.workload import Workload
@@ -58,6 +61,15 @@ class Action:
     target: Target | None = None
     amount: float = 0
 
+    def __post_init__(self) -> None:
+        if self.verb in ("signal", "storm"):
+            if self.what not in signal.Signals.__members__ or self.target is None:
+                raise ValueError(f"can't send {self.what!r} to {self.target}")
+        elif not re.fullmatch(r"[\w =-]*", self.what):  # it ends up in generated scripts
+            raise ValueError(f"{self.verb} can't take {self.what!r}")
+        if not 0 <= self.amount < math.inf:
+            raise ValueError(f"the amount can't be {self.amount}")
+
 
 @dataclasses.dataclass(frozen=True)
 class Step:
@@ -90,4 +102,9 @@ class Scenario:
 @dataclasses.dataclass(frozen=True)
 class Subject:
     kind: SubjectKind
-    name: str  # MODULE:ATTR
+    name: str
+
+    def __post_init__(self) -> None:
+        parts = self.name.replace(":", ".", 1).split(".") if isinstance(self.name, str) else [""]
+        if not all(part.isidentifier() for part in parts) or ":" not in self.name:
+            raise ValueError(f"{self.name!r} is not MODULE:ATTR, as in torch.utils.data:DataLoader")

@@ -38,6 +38,8 @@ class Finding:
     outcome: Outcome
     summary: str
     evidence: tuple[str, ...] = ()
+    # Which variety of the outcome: what leaked, how the data is wrong, what ended the trainer.
+    kind: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Trial:
     seed: int
     history: History
     findings: tuple[Finding, ...]  # the worst first; none if the subject recovered
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**64:
+            raise ValueError(f"the seed can't be {self.seed}")
 
     @property
     def outcome(self) -> Outcome:
@@ -81,3 +87,21 @@ class Result:
             if trial.outcome.is_unsafe or (must_recover and trial.outcome is Outcome.CLEAN_ERROR)
         ]
         return sorted(failed, key=lambda trial: trial.outcome.rank)
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    """All that is needed to run a failed trial again, or to report it."""
+
+    subject: Subject
+    scenario: Scenario
+    requirement: Requirement
+    hits: int
+    trials: int
+    trial: Trial
+
+    def __post_init__(self) -> None:
+        if self.subject.kind != self.scenario.kind:
+            raise ValueError(f"a {self.subject.kind} can't run a {self.scenario.kind} scenario")
+        if not (self.trial.outcome.is_unsafe or self.trial.outcome is Outcome.CLEAN_ERROR):
+            raise ValueError("its trial did not fail")

@@ -1,6 +1,7 @@
 """What the trainer does in a trial, faults aside."""
 
 import dataclasses
+import signal
 from typing import Literal
 
 
@@ -37,6 +38,13 @@ class Workload:
 
     unprivileged: bool = False  # root is never denied anything in /proc
     slow_stderr: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("workers", "epochs", "batches", "batch_size", "sample_bytes"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be 1 or more")
+        if unknown := set(self.handles).difference(signal.Signals.__members__):
+            raise ValueError(f"{min(unknown)!r} is not a signal")
 
     @property
     def samples(self) -> int:

@@ -1,4 +1,4 @@
-"""The files that ``check --out`` writes."""
+"""The files that ``check --out`` writes, and that ``replay`` and ``report`` read."""
 
 import json
 import os
@@ -8,29 +8,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loaderproof.model.plain import to_plain
-from loaderproof.model.verdict import Requirement, Result, Trial
+from loaderproof.model import plain
+from loaderproof.model.verdict import Failure, Requirement, Result, Trial
 
 RESULTS_VERSION = 1
 FAILURE_VERSION = 1
+_FAILURE_FORMAT = "loaderproof-failure"
 
 
-def prepare(folder: Path) -> None:
-    """Fail now, rather than after the run, if the folder can't be written."""
-    for path in (folder, folder / "failures"):
-        path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path):
+def prepare(*folders: Path) -> None:
+    """Fail now, rather than after the run, if a folder can't be written."""
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
             pass
 
 
-def _write(path: Path, content: dict[str, Any]) -> None:
+def write_text(path: Path, text: str) -> None:
     """A write that fails leaves the old file as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_text(json.dumps(content, indent=1) + "\n")
+        draft.write_text(text, encoding="utf-8")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=1) + "\n")
 
 
 def _failure_name(result: Result) -> str:
@@ -48,17 +53,18 @@ def write(folder: Path, results: Sequence[Result], requirement: Requirement) -> 
     for result in results:
         failed, name = result.failures(requirement), _failure_name(result)
         if failed:
-            failure = {
-                "format": "loaderproof-failure",
-                "version": FAILURE_VERSION,
-                "subject": to_plain(result.subject),
-                "scenario": to_plain(result.scenario),
-                "requirement": requirement,
-                "hits": len(failed),
-                "trials": len(result.trials),
-                "trial": to_plain(failed[0]),
-            }
-            _write(folder / name, failure)
+            failure = Failure(
+                result.subject,
+                result.scenario,
+                requirement,
+                len(failed),
+                len(result.trials),
+                failed[0],
+            )
+            header = {"format": _FAILURE_FORMAT, "version": FAILURE_VERSION}
+            _write_json(folder / name, {**header, **plain.to_plain(failure)})
+        else:
+            (folder / name).unlink(missing_ok=True)  # an earlier run's, which no longer holds
         rows.append(
             {
                 "kind": result.subject.kind,
@@ -70,4 +76,30 @@ def write(folder: Path, results: Sequence[Result], requirement: Requirement) -> 
             }
         )
     header = {"format": "loaderproof-results", "version": RESULTS_VERSION}
-    _write(folder / "results.json", {**header, "requirement": requirement, "results": rows})
+    _write_json(folder / "results.json", {**header, "requirement": requirement, "results": rows})
+
+
+def read_failure(path: Path) -> Failure:
+    """Raises ``FormatError``, in words for the user, if the file is anything else."""
+    try:
+        content = json.loads(path.read_bytes())  # which also copes with a BOM and UTF-16
+    except OSError as error:
+        raise plain.FormatError(f"can't be read: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise plain.FormatError(f"is damaged or is not JSON: {error}") from error
+    if not isinstance(content, dict) or content.pop("format", None) != _FAILURE_FORMAT:
+        raise plain.FormatError(
+            "is not a saved failure; 'loaderproof check --out DIR' puts those in DIR/failures/"
+        )
+    version = content.pop("version", None)
+    if type(version) is int and version > FAILURE_VERSION:
+        raise plain.FormatError(
+            f"has format version {version}, and this loaderproof reads up to {FAILURE_VERSION}; "
+            "upgrade loaderproof"
+        )
+    try:
+        if version != FAILURE_VERSION:
+            raise plain.FormatError(f"its version can't be {json.dumps(version)}")
+        return plain.from_plain(Failure, content)
+    except plain.FormatError as error:
+        raise plain.FormatError(f"is damaged: {error}") from error

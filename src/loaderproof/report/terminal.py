@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.text import Text
 
 from loaderproof.model.schedule import Scenario, Subject
-from loaderproof.model.verdict import Outcome, Requirement, Result
+from loaderproof.model.verdict import Failure, Outcome, Requirement, Result
 from loaderproof.report import failure
 
 _STYLES = {
@@ -41,11 +41,11 @@ def print_catalogue(scenarios: Sequence[Scenario]) -> None:
 
 def _cell(result: Result) -> Text:
     text = result.outcome.value
-    if result.outcome is Outcome.LEAK:
-        text += ": " + result.worst.findings[0].summary.partition(":")[0]
-    elif result.outcome is Outcome.ABORT and result.subject.kind == "monitor":
-        raised = result.worst.history.of("error")
-        text += ": " + failure.printable(raised[0].text.partition(":")[0]) if raised else ""
+    if result.outcome.is_unsafe and (kind := result.worst.findings[0].kind):
+        text += ": " + failure.printable(kind[:24])
+    outcomes = {finding.outcome for finding in result.worst.findings}
+    if result.outcome in (Outcome.LEAK, Outcome.NOISE) and Outcome.CLEAN_ERROR in outcomes:
+        text = f"error, then {text}"
     if result.hits < len(result.trials):
         text += f" ({result.hits} of {len(result.trials)})"
     return Text(text, _STYLES.get(result.outcome, "red"))
@@ -118,3 +118,12 @@ def print_scorecard(
 
 def print_conclusion(text: str, held: bool) -> None:
     _console().print(text, style="bold green" if held else "bold red")
+
+
+def print_comparison(saved: Failure, result: Result) -> None:
+    console = _console()
+    before = Result(saved.subject, saved.scenario, (saved.trial,))
+    console.print("saved:", _cell(before))
+    console.print("now:  ", _cell(result))
+    if result.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
+        console.print(failure.printable(result.worst.findings[0].summary))

@@ -5,6 +5,8 @@ Importing this package registers the trial's last atexit hook, so it must come b
 
 import atexit
 import importlib
+import runpy
+import sys
 from collections.abc import Callable
 
 from loaderproof.harness.spec import ProbeSpec
@@ -19,4 +21,8 @@ def _run_last_hooks() -> None:
 
 
 def run(spec: ProbeSpec) -> None:
-    importlib.import_module("loaderproof.harness.probe.program").main(spec)
+    if script := spec.trial.script:
+        sys.argv = [script.path, *script.arguments]
+        runpy.run_path(script.path, run_name="__main__")
+    else:
+        importlib.import_module("loaderproof.harness.probe.program").main(spec)

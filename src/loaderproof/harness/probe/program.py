@@ -39,6 +39,7 @@ class _LogForwarder(logging.Handler):
 
 
 def _load_subject(spec: TrialSpec) -> Any:
+    assert spec.subject is not None
     os.chdir(spec.folder)
     sys.path[:] = dict.fromkeys([*spec.import_path, *sys.path[1:]])
     subject = pkgutil.resolve_name(spec.subject.name)
@@ -101,6 +102,7 @@ def main(spec: ProbeSpec) -> None:
     _watch_exit(link, workload)
 
     errands = Errands(link)
+    assert spec.trial.subject is not None
     driver = Training if spec.trial.subject.kind == "loader" else Monitoring
     program = driver(subject, workload, spec.trial.seed, link, errands)
     try:

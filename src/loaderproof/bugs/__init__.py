@@ -1,0 +1,1 @@
+"""The five founding bugs, shown on the real old releases. Their scripts are in ``repro/``."""

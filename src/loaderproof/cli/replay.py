@@ -1,0 +1,32 @@
+"""``loaderproof replay``."""
+
+import argparse
+import time
+from typing import Any
+
+from loaderproof.cli import check, usage
+from loaderproof.cli.usage import Status
+from loaderproof.report import terminal
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "replay",
+        help="run a saved failure again",
+        epilog="It imports the subject that the file names. The exit status is as for 'check'.",
+    )
+    add = parser.add_argument
+    add("failure", type=usage.saved_failure, metavar="FAILURE.json")
+    add(
+        "--trials", type=usage.positive, default=1, metavar="N", help="from its seed on (default 1)"
+    )
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> Status:
+    began, failure = time.monotonic(), arguments.failure
+    seeds = range(failure.trial.seed, failure.trial.seed + arguments.trials)
+    results = check.run_trials([failure.subject], [failure.scenario], seeds)
+    terminal.print_details(results, failure.requirement)
+    terminal.print_comparison(failure, results[0])
+    return check.conclude(results, failure.requirement, time.monotonic() - began)

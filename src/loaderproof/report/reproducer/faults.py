@@ -1,0 +1,209 @@
+"""A schedule's steps, as lines for the process that reaches each point."""
+
+import itertools
+
+from loaderproof.model.schedule import Action, Point, Step
+from loaderproof.report.reproducer.source import InexpressibleError, Source, block, lines
+
+_AWAIT_SECONDS = 0.5
+_LEAD_SECONDS = 0.2  # by which the process at a point outstays what is done to it meanwhile
+_LEAVING = ("release", "hold", "perform")
+
+_ERRANDS = {
+    "segfault": "ctypes.string_at(0)  # a segfault",
+    "exit": "os._exit(3)",
+    "raise": 'raise ValueError("this sample is damaged")',
+    "unpicklable": 'sample["tag"] = type("Local", (str,), {})()  # can\'t be pickled',
+    "hog-gil": "ctypes.PyDLL(None).sleep(600)  # holds the GIL",
+    "fork-sleeper": "os.fork() or (os.close(alive), time.sleep(600))  # some other child",
+    "fork-and-exit": """
+        if (child := os.fork()) == 0:
+            sys.exit()
+        os.waitpid(child, 0)""",
+    "fill-descriptors": """
+        with contextlib.suppress(OSError):
+            for _ in range(4096):
+                os.open(os.devnull, os.O_RDONLY)""",
+    "lengthen-tmpdir": """
+        os.environ["TMPDIR"] = tempfile.tempdir = os.path.join(tmp, "long" * 40)
+        os.mkdir(tempfile.tempdir)""",
+    "zombie-child": "os.waitid(os.P_PID, os.fork() or os._exit(0), os.WEXITED | os.WNOWAIT)",
+    "exiting-child": """
+        for _ in range(100):  # catch a child in mid-exit
+            child = os.fork() or (b"x" * 50_000_000, os._exit(0))
+            while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG):
+                read()""",
+    "undumpable-child": """
+        libc.prctl(4, 0, 0, 0, 0)  # a child that is not dumpable
+        os.fork() or time.sleep(600)
+        libc.prctl(4, 1, 0, 0, 0)""",
+    "oddly-named-child": """
+        libc.prctl(15, b"a) Z (\\xff\\n1 2", 0, 0, 0)  # a name for the child to inherit
+        os.fork() or time.sleep(600)
+        libc.prctl(15, b"python", 0, 0, 0)""",
+    "churn": """
+        if os.fork() == 0:  # short-lived processes come and go
+            os.execv("/bin/sh", ["sh", "-c", "while :; do /bin/sh -c :; done"])""",
+}
+
+
+class _Translator:
+    """``job`` and ``me`` are the code's names for the trainer and the process at the point."""
+
+    def __init__(self, source: Source, job: str = "os.getpgrp()", me: str = "os.getpid()") -> None:
+        self._source = source
+        self._job = job
+        self._me = me
+        self.elapsed = 0.0
+
+    def translate(self, actions: list[Action]) -> list[str]:
+        code = []
+        for waits, run in itertools.groupby(actions, key=lambda action: action.verb == "await"):
+            if waits:
+                states = " and ".join(action.what for action in run)
+                code += self.sleep(_AWAIT_SECONDS, f"until: {states}")
+            else:
+                for action in run:
+                    code += getattr(self, "_" + action.verb.replace("-", "_"))(action)
+        return code
+
+    def sleep(self, seconds: float, reason: str = "") -> list[str]:
+        self.elapsed += seconds
+        return [f"time.sleep({seconds:g})" + (f"  # {reason}" if reason else "")]
+
+    def _signal(self, action: Action) -> list[str]:
+        number = f"signal.{action.what}"
+        if action.target == "group":
+            return [f"os.killpg({self._job}, {number})" + "  # Ctrl+C" * (action.what == "SIGINT")]
+        if action.target == "trainer":
+            return [f"os.kill({self._job}, {number})  # the trainer"]
+        if action.target in ("self", "writer"):
+            return [f"os.kill({self._me}, {number})"]
+        count = 1 if action.target == "worker" else self._source.workload.workers
+        pids = f"filter(None, workers[:{count}])"
+        if action.target in ("helpers", "shm-manager"):
+            pids = f"set(processes()) - {{{self._job}, *workers[:{count}]}}"
+        return block(f"for pid in {pids}:", [f"os.kill(pid, {number})"])
+
+    def _storm(self, action: Action) -> list[str]:
+        send = "os.kill" if action.target == "trainer" else "os.killpg"
+        return lines(f"""
+            def storm(job, me):
+                while os.getppid() == job:
+                    {send}(job, signal.{action.what})
+                    time.sleep(0.0002)
+            atexit.register(os.kill, in_background(storm), signal.SIGKILL)""")
+
+    def _pause(self, action: Action) -> list[str]:
+        return self.sleep(action.amount)
+
+    def _hold(self, action: Action) -> list[str]:
+        return ["time.sleep(600)  # a slow sample"]
+
+    def _release(self, action: Action) -> list[str]:
+        return []
+
+    def _deadline(self, action: Action) -> list[str]:
+        return []  # the supervisor's
+
+    def _perform(self, action: Action) -> list[str]:
+        if action.what not in _ERRANDS:
+            raise InexpressibleError(f"it has the unknown errand {action.what!r}")
+        code = _ERRANDS[action.what]
+        if self._source.finding.kind != "processes":  # nobody counts it, so there is no such pipe
+            code = code.replace("(os.close(alive), time.sleep(600))", "time.sleep(600)")
+        return lines(code)
+
+    def _limit(self, action: Action) -> list[str]:
+        if not action.what.isidentifier():
+            raise InexpressibleError(f"it limits the unknown resource {action.what!r}")
+        amount = int(action.amount)
+        self._source.isolated |= action.what == "RLIMIT_FSIZE"  # which strands files in /dev/shm
+        return [f"resource.setrlimit(resource.{action.what}, ({amount}, {amount}))"]
+
+    def _mount(self, filesystem: str, path: str, options: str) -> list[str]:
+        self._source.isolated = True
+        return [f'assert libc.mount(b"new", b"{path}", b"{filesystem}", 0, b"{options}") == 0']
+
+    def _shrink_shm(self, action: Action) -> list[str]:
+        return self._mount("tmpfs", "/dev/shm", f"size={int(action.amount)}")
+
+    def _remove_tmpdir(self, action: Action) -> list[str]:
+        return ["os.rmdir(tmp)"]
+
+    def _revoke_proc(self, action: Action) -> list[str]:
+        if action.what.startswith("hidepid"):
+            hidden_child = lines(_ERRANDS["undumpable-child"])
+            return [*self._mount("proc", "/proc", action.what), "drop_privileges()", *hidden_child]
+        if action.what == "denied":  # without capabilities, even root can't pass mode 0
+            no_capabilities = (
+                "libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())"
+            )
+            return [*self._mount("tmpfs", "/proc", "mode=0"), no_capabilities]
+        return self._mount("tmpfs", "/proc", "mode=555")
+
+
+def _needs_background(actions: list[Action]) -> bool:
+    """Whether a signal is due when the process at the point has left it, or can no longer send."""
+    for position, action in enumerate(actions):
+        disables = action.what in ("SIGSTOP", "SIGINT") and action.target in ("group", "trainer")
+        if (disables or action.verb in _LEAVING) and any(
+            later.verb == "signal" for later in actions[position + 1 :]
+        ):
+            return True
+    return False
+
+
+def _translate(source: Source, step: Step) -> list[str]:
+    actions = list(step.actions)
+    if any(action.what == "stuck samples" for action in actions):
+        actions = [action for action in actions if action.verb != "hold"]  # the waits hold it
+    here = _Translator(source)
+    if not _needs_background(actions):
+        code = here.translate(actions)
+        source.slept += here.elapsed
+        return code
+
+    leaving = next((n for n, a in enumerate(actions) if a.verb in _LEAVING), len(actions))
+    in_worker = step.point in ("init", "sample")
+    stops = any(action.what == "SIGSTOP" for action in actions)
+    # A thread would be stopped, killed or starved of the GIL along with its process.
+    afar = _Translator(source, "job", "me") if in_worker or stops else _Translator(source)
+    remote = afar.translate(actions[:leaving])
+    stay = afar.elapsed + _LEAD_SECONDS
+    remote += afar.translate(actions[leaving + 1 :])
+    source.slept += max(afar.elapsed, stay)
+    if in_worker or stops:
+        code = [*block("def disturb(job, me):", remote), "in_background(disturb)"]
+    else:
+        code = [*block("def disturb():", remote), "in_thread(disturb)"]
+    last = actions[leaving : leaving + 1]
+    if not last or last[0].verb != "hold":
+        code += here.sleep(stay)
+    return code + here.translate(last)
+
+
+def at(source: Source, point: Point, variable: str = "") -> list[str]:
+    """The code for one point. ``variable`` holds the index there, if the point has one."""
+    steps = [(n, step) for n, step in enumerate(source.schedule.steps) if step.point == point]
+    code = []
+    # Steps that differ only in their index share their code.
+    for _, run in itertools.groupby(steps, key=lambda item: (item[1].actions, item[1].always)):
+        numbered = list(run)
+        repeats = point in ("fork", "init", "sample")
+        for group in [[item] for item in numbered] if repeats else [numbered]:
+            number, step = group[0]
+            slept = source.slept
+            body = _translate(source, step)
+            source.slept += (source.slept - slept) * (len(group) - 1)
+            indices = tuple(item.index for _, item in group)
+            tests = []
+            if variable:
+                tests.append(
+                    f"{variable} in {indices}" if indices[1:] else f"{variable} == {indices[0]}"
+                )
+            if repeats and not step.always:
+                tests.append(f"not fired[{number}]")
+                body.insert(0, f"fired[{number}] = 1")
+            code += block(f"if {' and '.join(tests)}:", body) if tests else body
+    return code

@@ -1,0 +1,156 @@
+"""How a script tells that the bug has shown, and the supervisor that bounds and cleans it up."""
+
+import dataclasses
+import re
+
+from loaderproof.model.verdict import Outcome
+from loaderproof.report.reproducer.source import MARKER, InexpressibleError, Source, block, lines
+
+_HANG_SECONDS = 20
+_EXIT_SECONDS = 2  # what starting the loader and a bare exit may take on top of a deadline
+_SECONDS_PER_EPOCH = 1
+_FAILED_CHECK = 3  # the trainer's status when a check of its own has found the bug
+
+# What the trainer counts before and after its loop.
+_CENSUSES = {
+    "processes": "len(list(processes()))",
+    "zombies": 'len(list(processes("Z")))',
+    "threads": 'len(os.listdir("/proc/self/task"))',
+    "descriptors": 'len(os.listdir("/proc/self/fd"))',
+    "shared memory": 'pathlib.Path("/proc/self/maps").read_text().count(" rw-s ")',
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Symptom:
+    description: str
+    test: str = f"status == {_FAILED_CHECK}"  # an expression in the supervisor
+    census: str = ""  # an expression in the trainer, which must not grow
+    data: str = ""  # the kind of wrong data that the trainer must look for
+
+
+def fail_if(condition: str, explanation: str) -> list[str]:
+    """Lines for the trainer. ``explanation`` is the arguments to a print."""
+    return block(f"if {condition}:", [f"sys.exit(print({explanation}) or {_FAILED_CHECK})"])
+
+
+def _leak(source: Source) -> Symptom:
+    kind, history = source.finding.kind, source.failure.trial.history
+    if kind == "temp files":
+        return Symptom("temporary files are left behind", "os.listdir(tmp)")
+    if any(item.startswith("/dev/shm/") for item in source.finding.evidence):
+        source.isolated = True
+        return Symptom("files are left in /dev/shm", 'os.listdir("/dev/shm")')
+    if kind == "processes" and not history.before("exit").of("leak"):
+        source.isolated |= not history.signals_sent("SIGKILL") + history.signals_sent("SIGTERM")
+        linger = f"{source.schedule.linger:g}"
+        return Symptom(
+            f"processes outlive the trainer by more than {linger} s",
+            f"ended and not select.select([all_gone], [], [], {linger})[0]",
+        )
+    if kind not in _CENSUSES:
+        raise InexpressibleError(f"it leaks something unknown, {kind!r}")
+    return Symptom(
+        f"{kind} are left after the loop".replace("memory are", "memory is"), census=_CENSUSES[kind]
+    )
+
+
+def _ending(source: Source) -> Symptom:
+    kind = source.finding.kind
+    if re.fullmatch("SIG[A-Z0-9]+", kind):
+        return Symptom(f"the trainer died of {kind}", f"ended and status == -signal.{kind}")
+    if kind == "exit":
+        return Symptom("the trainer exited early", 'ended and "Training is over" not in log')
+    if not kind.isidentifier():
+        raise InexpressibleError(f"it ended in an unknown way: {source.finding.summary}")
+    if source.failure.trial.history.of("saving") and not source.failure.trial.history.of("saved"):
+        return Symptom(f"{kind} is raised inside the checkpoint", '"in save_checkpoint" in log')
+    return Symptom(f"training ends with {kind}", f're.search(r"(?m)^[\\w.]*\\b{kind}\\b", log)')
+
+
+def symptom_of(source: Source) -> Symptom:
+    finding = source.finding
+    if finding.outcome is Outcome.HANG:
+        return Symptom("the trainer is still running after {LIMIT} s", "not ended")
+    if finding.outcome is Outcome.LEAK:
+        return _leak(source)
+    if finding.outcome is Outcome.WRONG_DATA:
+        return Symptom("the data is wrong", data=finding.kind)
+    if finding.outcome is Outcome.LOST_INTERRUPT:
+        if source.workload.catches_interrupt:
+            return Symptom("Ctrl+C was lost", 'ended and "Caught Ctrl+C" not in log')
+        return Symptom("Ctrl+C was lost", "ended and status != -signal.SIGINT")
+    if finding.outcome is Outcome.NOISE:
+        # The start of the line, without the pids and addresses that differ from run to run.
+        line = re.split(r"\d|[<(]", finding.summary.removeprefix("on stderr: "))[0][:40].strip()
+        return Symptom("there is noise on stderr", f"{line!r} in log" if line else "log")
+    return _ending(source)
+
+
+def _limit(source: Source) -> float:
+    deadlines = [
+        action.amount
+        for step in source.schedule.steps
+        for action in step.actions
+        if action.verb == "deadline"
+    ]
+    if deadlines and source.finding.outcome is Outcome.HANG:
+        return round(source.slept + min(deadlines) + _EXIT_SECONDS, 1)
+    return round(source.slept + _HANG_SECONDS + _SECONDS_PER_EPOCH * (source.workload.epochs - 1))
+
+
+def supervisor(source: Source, symptom: Symptom) -> list[str]:
+    """The trainer is a fork in a session of its own, which is killed whatever happens."""
+    hangs, slow = source.finding.outcome is Outcome.HANG, source.workload.slow_stderr
+    reads_log = bool(re.search(r"\blog\b", symptom.test)) and not slow
+    limit = _limit(source)
+    setup = ['tmp = os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp()']
+    child = ["os.setsid()", "signal.signal(signal.SIGINT, signal.default_int_handler)"]
+    watch = [f"ended = select.select([os.pidfd_open(trainer)], [], [], {limit:g})[0]"]
+    if "all_gone" in symptom.test:
+        setup.append("all_gone, alive = os.pipe()  # every descendant holds the write end")
+        watch.insert(0, "os.close(alive)")
+    if reads_log:
+        setup.append('stderr = tempfile.TemporaryFile("w+", errors="replace")')
+        child.append("os.dup2(stderr.fileno(), 2)")
+        watch.append("print(log := stderr.seek(0) or stderr.read())")
+    if slow:
+        setup += lines("""
+            reader, writer = os.pipe2(os.O_DIRECT)  # a stderr that takes one write every 10 ms
+            fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)""")
+        child += ["os.dup2(writer, 2)", 'sys.stderr = open(2, "w", buffering=1)']
+        watch[:0] = lines("""
+            def relay():
+                while os.write(2, os.read(reader, 4096)):
+                    time.sleep(0.01)
+            in_thread(relay)""")
+        watch.append("time.sleep(0.5)")
+        if re.search(r"\blog\b", symptom.test):
+            raise InexpressibleError("it shows only in the text of a slow stderr")
+    if hangs:
+        child.append(f"faulthandler.dump_traceback_later({limit - 0.5:g})")
+    if "status" in symptom.test:
+        watch += lines("""
+            info = ended and os.waitid(os.P_PID, trainer, os.WEXITED | os.WNOWAIT)
+            status = info and info.si_status * (1 if info.si_code == os.CLD_EXITED else -1)""")
+    description = symptom.description.format(LIMIT=f"{limit:g}")
+    report = (
+        f'f"{MARKER}{description}: {{bug}}"'
+        if "listdir" in symptom.test
+        else f'"{MARKER}{description}"'
+    )
+    main = [
+        *setup,
+        *block("if (trainer := os.fork()) == 0:", [*child, "train()", "sys.exit()"]),
+        *block("try:", [*watch, f"bug = {symptom.test}"]),
+        *block(
+            "finally:",
+            [
+                "os.killpg(trainer, signal.SIGKILL)",
+                "os.waitpid(trainer, 0)",
+                "shutil.rmtree(tmp, ignore_errors=True)",
+            ],
+        ),
+        f"sys.exit({report} if bug else 0)",
+    ]
+    return ["", *block('if __name__ == "__main__":', main)]

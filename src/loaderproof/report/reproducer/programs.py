@@ -1,0 +1,208 @@
+"""The part of a script that its reader cares about: the dataset and the training loop."""
+
+from loaderproof.report.reproducer import faults
+from loaderproof.report.reproducer.judge import Symptom, fail_if
+from loaderproof.report.reproducer.source import Source, block, lines
+
+
+def _function(header: str, body: list[str]) -> list[str]:
+    return [*block(f"def {header}:", body), ""] if body else []
+
+
+def _dataset(source: Source, symptom: Symptom) -> list[str]:
+    workload = source.workload
+    words = workload.sample_bytes // 4
+    data = {
+        "tensor": f"torch.full(({words},), index, dtype=torch.int32)",
+        "many-tensors": f"[torch.full(({max(words // 50, 1)},), index) for _ in range(50)]",
+        "bytes": f"bytes([index % 256]) * {workload.sample_bytes}",
+    }[workload.payload]
+    sample = f'"index": index, "data": {data}'
+    if symptom.data == "changed":
+        sample += ', "draw": random.random() + numpy.random.randn() + torch.rand(1).item()'
+    body = faults.at(source, "sample", "index")
+    if workload.sample_seconds:
+        body.append(f"time.sleep({workload.sample_seconds:g})")
+    if any("sample[" in line for line in body):
+        body = [f'sample = {{{sample}, "tag": ""}}', *body, "return sample"]
+    else:
+        body.append(f"return {{{sample}}}")
+    methods = [
+        *block("def __len__(self):", [f"return {workload.samples}"]),
+        *block("def __getitem__(self, index):", body),
+    ]
+    return [*block("class Samples:", methods), ""]
+
+
+def _construction(source: Source, symptom: Symptom, has_init: bool) -> str:
+    workload = source.workload
+    stacked = workload.payload == "tensor"
+    data = 'torch.stack([s["data"] for s in b])' if stacked else '[s["data"] for s in b]'
+    options = {
+        "batch_size": workload.batch_size,
+        "num_workers": workload.workers,
+        "shuffle": workload.random and symptom.data == "changed",
+        "prefetch_factor": workload.prefetch,
+        "persistent_workers": workload.persistent,
+        "timeout": workload.timeout,
+        "worker_init_fn": has_init and "init_worker",
+        "collate_fn": workload.custom_collate
+        and f'lambda b: {{"index": [s["index"] for s in b], "data": {data}}}',
+    }
+    arguments = ", ".join(f"{name}={value}" for name, value in options.items() if value)
+    return f"loader = {source.subject}(Samples(), {arguments})"
+
+
+def _data_checks(source: Source, kind: str) -> tuple[list[str], list[str]]:
+    """Lines for each batch, and lines for the end of an epoch that ran out."""
+    workload = source.workload
+    if kind in ("corrupt", "overwritten") and workload.payload == "tensor":
+        view = ".numpy()" if workload.keep == "numpy-views" else ""
+        changed = "wrong := [i for pair in kept[:] for i, row in zip(*pair) if (row != i).any()]"
+        keep = f'kept.append((list(map(int, batch["index"])), batch["data"]{view}))'
+        return [keep], fail_if(changed, '"Damaged samples:", wrong')
+    if kind == "changed":
+        return ['kept.append((batch["index"].tolist(), batch["draw"].tolist()))'], []
+    if kind:
+        wrong = f"seen != list(range({workload.samples}))"
+        return ['seen += map(int, batch["index"])'], fail_if(wrong, '"The epoch held:", seen')
+    return ["kept.append(batch)"] if workload.keep != "recent" else [], []
+
+
+def _epoch(source: Source, symptom: Symptom, checkpoints: bool) -> list[str]:
+    workload = source.workload
+    each_batch, at_end = _data_checks(source, symptom.data)
+    steps = faults.at(source, "step", "step")
+    if checkpoints:
+        steps.append("save_checkpoint(step)")
+    if workload.consumer == "prefetch":
+        return [
+            "in_thread(lambda: [fired.write_byte(1) or fired.seek(0) for _ in loader])",
+            *block("while not fired[0]:", ["time.sleep(0.01)"]),
+            *block("for step in range(1, 100):", ["time.sleep(0.05)  # the training step", *steps]),
+        ]
+    code = ["seen = []"] if any("seen" in line for line in each_batch) else []
+    batches = "loader"
+    if workload.consumer == "handover":
+        code.append("in_thread(lambda: kept.append(iter(loader))).join()")
+        batches = "kept.pop()"
+    elif workload.exit_with_iterator:
+        code.append("kept.append(batches := iter(loader))  # still alive at exit")
+        batches = "batches"
+    if workload.break_after:
+        only_first = " and epoch == 0" if workload.epochs > 1 and not workload.recreate else ""
+        leave = [*faults.at(source, "teardown"), "break"]
+        count = "count" if workload.epochs > 1 else "step"
+        steps += block(f"if {count} == {workload.break_after}{only_first}:", leave)
+        at_end = block("else:", at_end)
+    if workload.epochs == 1:
+        header = f"for step, batch in enumerate({batches}, 1):"
+    else:
+        header = f"for count, batch in enumerate({batches}, 1):"
+        steps[:0] = (
+            ["step += 1"] if any("step " in line or "(step" in line for line in steps) else []
+        )
+    return [*code, *block(header, each_batch + steps or ["pass"]), *at_end]
+
+
+def _loop(source: Source, symptom: Symptom, construction: str, checkpoints: bool) -> list[str]:
+    workload = source.workload
+    epoch = _epoch(source, symptom, checkpoints)
+    if workload.catches_interrupt:
+        caught = ['print("Caught Ctrl+C", file=sys.stderr)']
+        epoch = [*block("try:", epoch), *block("except KeyboardInterrupt:", caught)]
+    if workload.epochs == 1:
+        return [construction, *epoch]
+    counter = ["step = 0"] if any("step += 1" in line for line in epoch) else []
+    header = f"for epoch in range({workload.epochs}):"
+    if workload.recreate:
+        return [*counter, *block(header, [construction, *epoch])]
+    return [construction, *counter, *block(header, epoch)]
+
+
+def _supervised(source: Source, symptom: Symptom, setup: list[str], loop: list[str]) -> list[str]:
+    """``train``, with whatever has to happen around the loop for the symptom to be seen."""
+    ending = ['print("Training is over", file=sys.stderr)'] * ("Training is over" in symptom.test)
+    if symptom.census:
+        run = [
+            f"before = {symptom.census}",
+            *block("try:", ["loop()"]),
+            *block("except Exception:", ["traceback.print_exc()"]),
+            f"gc.collect(), time.sleep({source.schedule.linger:g})",
+            *fail_if(f"(after := {symptom.census}) > before", 'before, "before,", after, "after"'),
+        ]
+    elif symptom.data == "changed":
+        run = lines("""
+            fired[:], runs = b"1" * len(fired), []
+            for faulty in (False, True):
+                torch.manual_seed(0), loop(faulty), runs.append(kept[:]), kept.clear()
+                fired[:] = bytes(len(fired))""")
+        run += fail_if("runs[0] != runs[1]", '"The same seed gave other batches after the fault."')
+        loop = [line.replace("if step ", "if faulty and step ") for line in loop]
+        return [*_function("loop(faulty)", loop), *block("def train():", setup + run)]
+    elif source.workload.consumer == "thread":
+        run = ["in_thread(loop).join()"]
+    else:
+        return block("def train():", setup + loop + ending)
+    return [*_function("loop()", loop), *block("def train():", setup + run + ending)]
+
+
+def loader(source: Source, symptom: Symptom) -> list[str]:
+    workload = source.workload
+    setup = [f"signal.signal(signal.{name}, lambda *_: None)" for name in workload.handles]
+    if workload.sharing == "file_system":
+        source.isolated = True  # or a failure would strand files in the real /dev/shm
+        setup.append('torch.multiprocessing.set_sharing_strategy("file_system")')
+    if workload.idle_thread:
+        setup.append("in_thread(threading.Event().wait)")
+    if workload.slow_stderr:
+        setup.append("atexit.register(time.sleep, 0.02)  # a timing aid")
+    if symptom.census:
+        setup.append(
+            f"list({source.subject}(range(8), num_workers=2))  # what is set up once is no leak"
+        )
+    setup += faults.at(source, "ready") + faults.at(source, "start")
+    hooks = []
+    for point, name, registration in (
+        ("fork", "after_fork", "os.register_at_fork(after_in_parent=after_fork)"),
+        ("exit", "at_exit", "atexit.register(at_exit)"),
+    ):
+        if body := faults.at(source, point):  # type: ignore[arg-type]
+            hooks += _function(f"{name}()", body)
+            setup.append(registration)
+    checkpoint = _function("save_checkpoint(step)", faults.at(source, "checkpoint", "step"))
+    dataset = _dataset(source, symptom)
+
+    init = faults.at(source, "init")
+    if workload.workers_ignore_term:
+        init.insert(0, "signal.signal(signal.SIGTERM, lambda *_: None)")
+    targets = {
+        action.target
+        for step in source.schedule.steps
+        for action in step.actions
+        if action.verb == "signal"
+    }
+    if targets & {"worker", "workers", "helpers", "shm-manager"}:
+        init.insert(0, "workers[worker_id] = os.getpid()")
+    loop = _loop(source, symptom, _construction(source, symptom, bool(init)), bool(checkpoint))
+    return [
+        *dataset,
+        *_function("init_worker(worker_id)", init),
+        *hooks,
+        *checkpoint,
+        *_supervised(source, symptom, setup, loop),
+    ]
+
+
+def monitor(source: Source, symptom: Symptom) -> list[str]:
+    subject = source.subject
+    steps = faults.at(source, "step", "step")
+    setup = [f"read = {subject}().sample if isinstance({subject}, type) else {subject}", "read()"]
+    if source.workload.unprivileged and not source.isolated:
+        setup.append("drop_privileges()")
+    reading = ["reading = read()"]
+    if symptom.data:
+        zero = '0 in map(reading.get, ("processes", "rss_bytes", "pss_bytes", "open_fds"))'
+        reading += fail_if(zero, '"A zero stands for what could not be read:", reading')
+    loop = block(f"for step in range(1, {source.workload.batches + 1}):", reading + steps)
+    return _supervised(source, symptom, ["global read"] * bool(symptom.census) + setup, loop)
