@@ -7,6 +7,9 @@ from loaderproof.report.reproducer.source import InexpressibleError, Source, blo
 
 _AWAIT_SECONDS = 0.5
 _LEAD_SECONDS = 0.2  # by which the process at a point outstays what is done to it meanwhile
+# The trainer leads the session. Its pid can't pass to a stranger while a process is in there.
+_TRAINER = "os.getsid(0)"
+_STEP_ASIDE = "os.setpgid(0, 0)  # out of the way of signals to the job"
 _LEAVING = ("release", "hold", "perform")
 
 _ERRANDS = {
@@ -15,7 +18,7 @@ _ERRANDS = {
     "raise": 'raise ValueError("this sample is damaged")',
     "unpicklable": 'sample["tag"] = type("Local", (str,), {})()  # can\'t be pickled',
     "hog-gil": "ctypes.PyDLL(None).sleep(600)  # holds the GIL",
-    "fork-sleeper": "os.fork() or (os.close(alive), time.sleep(600))  # some other child",
+    "fork-sleeper": "in_child(lambda: (os.close(alive), time.sleep(600)))  # not the loader's",
     "fork-and-exit": """
         if (child := os.fork()) == 0:
             sys.exit()
@@ -27,38 +30,39 @@ _ERRANDS = {
     "lengthen-tmpdir": """
         os.environ["TMPDIR"] = tempfile.tempdir = os.path.join(tmp, "long" * 40)
         os.mkdir(tempfile.tempdir)""",
-    "zombie-child": "os.waitid(os.P_PID, os.fork() or os._exit(0), os.WEXITED | os.WNOWAIT)",
+    "zombie-child": "os.waitid(os.P_PID, in_child(int), os.WEXITED | os.WNOWAIT)  # a zombie",
     "exiting-child": """
         for _ in range(100):  # catch a child in mid-exit
-            child = os.fork() or (b"x" * 50_000_000, os._exit(0))
+            child = in_child(lambda: (memory := b"x" * 50_000_000, os._exit(0)))
             while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG):
                 read()""",
     "undumpable-child": """
-        libc.prctl(4, 0, 0, 0, 0)  # a child that is not dumpable
-        os.fork() or time.sleep(600)
-        libc.prctl(4, 1, 0, 0, 0)""",
+        libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # for the child to inherit
+        in_child(time.sleep, 600)
+        libc.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)""",
     "oddly-named-child": """
-        libc.prctl(15, b"a) Z (\\xff\\n1 2", 0, 0, 0)  # a name for the child to inherit
-        os.fork() or time.sleep(600)
-        libc.prctl(15, b"python", 0, 0, 0)""",
+        libc.prctl(PR_SET_NAME, b"a) Z (\\xff\\n1 2", 0, 0, 0)  # a name for the child to inherit
+        in_child(time.sleep, 600)
+        libc.prctl(PR_SET_NAME, b"python", 0, 0, 0)""",
     "churn": """
-        if os.fork() == 0:  # short-lived processes come and go
-            os.execv("/bin/sh", ["sh", "-c", "while :; do /bin/sh -c :; done"])""",
+        # Short-lived processes come and go.
+        in_child(os.execv, "/bin/sh", ["sh", "-c", "while :; do /bin/sh -c :; done"])""",
 }
 
 
 class _Translator:
-    """``job`` and ``me`` are the code's names for the trainer and the process at the point."""
+    """``afar``: the code runs in a child of the process at the point, and not in that process."""
 
-    def __init__(self, source: Source, job: str = "os.getpgrp()", me: str = "os.getpid()") -> None:
+    def __init__(self, source: Source, *, afar: bool = False) -> None:
         self._source = source
-        self._job = job
-        self._me = me
+        self._afar = afar
         self.elapsed = 0.0
 
     def translate(self, actions: list[Action]) -> list[str]:
         code = []
-        for waits, run in itertools.groupby(actions, key=lambda action: action.verb == "await"):
+        # To release is just to go on, and a deadline is the supervisor's business.
+        moves = (action for action in actions if action.verb not in ("release", "deadline"))
+        for waits, run in itertools.groupby(moves, key=lambda action: action.verb == "await"):
             if waits:
                 states = " and ".join(action.what for action in run)
                 code += self.sleep(_AWAIT_SECONDS, f"until: {states}")
@@ -74,25 +78,29 @@ class _Translator:
     def _signal(self, action: Action) -> list[str]:
         number = f"signal.{action.what}"
         if action.target == "group":
-            return [f"os.killpg({self._job}, {number})" + "  # Ctrl+C" * (action.what == "SIGINT")]
+            return [f"os.killpg({_TRAINER}, {number})" + "  # Ctrl+C" * (action.what == "SIGINT")]
         if action.target == "trainer":
-            return [f"os.kill({self._job}, {number})  # the trainer"]
+            return [f"os.kill({_TRAINER}, {number})  # the trainer"]
         if action.target in ("self", "writer"):
-            return [f"os.kill({self._me}, {number})"]
+            if self._afar:
+                return [f"signal.pidfd_send_signal(worker, {number})"]
+            return [f"signal.raise_signal({number})"]
         count = 1 if action.target == "worker" else self._source.workload.workers
-        pids = f"filter(None, workers[:{count}])"
         if action.target in ("helpers", "shm-manager"):
-            pids = f"set(processes()) - {{{self._job}, *workers[:{count}]}}"
-        return block(f"for pid in {pids}:", [f"os.kill(pid, {number})"])
+            helpers = f"set(processes()) - {{{_TRAINER}, *workers[:{count}]}}"
+            return block(f"for pid in {helpers}:", [f"os.kill(pid, {number})"])
+        checked = block(f"if pid and os.getsid(pid) == {_TRAINER}:", [f"os.kill(pid, {number})"])
+        return block(f"for pid in workers[:{count}]:", checked)
 
     def _storm(self, action: Action) -> list[str]:
         send = "os.kill" if action.target == "trainer" else "os.killpg"
         return lines(f"""
-            def storm(job, me):
-                while os.getppid() == job:
-                    {send}(job, signal.{action.what})
+            def storm():
+                {_STEP_ASIDE}
+                while os.getppid() == {_TRAINER}:
+                    {send}({_TRAINER}, signal.{action.what})
                     time.sleep(0.0002)
-            atexit.register(os.kill, in_background(storm), signal.SIGKILL)""")
+            atexit.register(os.kill, in_child(storm), signal.SIGKILL)""")
 
     def _pause(self, action: Action) -> list[str]:
         return self.sleep(action.amount)
@@ -100,18 +108,12 @@ class _Translator:
     def _hold(self, action: Action) -> list[str]:
         return ["time.sleep(600)  # a slow sample"]
 
-    def _release(self, action: Action) -> list[str]:
-        return []
-
-    def _deadline(self, action: Action) -> list[str]:
-        return []  # the supervisor's
-
     def _perform(self, action: Action) -> list[str]:
         if action.what not in _ERRANDS:
             raise InexpressibleError(f"it has the unknown errand {action.what!r}")
         code = _ERRANDS[action.what]
         if self._source.finding.kind != "processes":  # nobody counts it, so there is no such pipe
-            code = code.replace("(os.close(alive), time.sleep(600))", "time.sleep(600)")
+            code = code.replace("lambda: (os.close(alive), time.sleep(600))", "time.sleep, 600")
         return lines(code)
 
     def _limit(self, action: Action) -> list[str]:
@@ -123,7 +125,7 @@ class _Translator:
 
     def _mount(self, filesystem: str, path: str, options: str) -> list[str]:
         self._source.isolated = True
-        return [f'assert libc.mount(b"new", b"{path}", b"{filesystem}", 0, b"{options}") == 0']
+        return [f'mount("{filesystem}", "{path}", "{options}")']
 
     def _shrink_shm(self, action: Action) -> list[str]:
         return self._mount("tmpfs", "/dev/shm", f"size={int(action.amount)}")
@@ -134,12 +136,9 @@ class _Translator:
     def _revoke_proc(self, action: Action) -> list[str]:
         if action.what.startswith("hidepid"):
             hidden_child = lines(_ERRANDS["undumpable-child"])
-            return [*self._mount("proc", "/proc", action.what), "drop_privileges()", *hidden_child]
+            return [*self._mount("proc", "/proc", action.what), "become_nobody()", *hidden_child]
         if action.what == "denied":  # without capabilities, even root can't pass mode 0
-            no_capabilities = (
-                "libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())"
-            )
-            return [*self._mount("tmpfs", "/proc", "mode=0"), no_capabilities]
+            return [*self._mount("tmpfs", "/proc", "mode=0"), "drop_capabilities()"]
         return self._mount("tmpfs", "/proc", "mode=555")
 
 
@@ -168,17 +167,24 @@ def _translate(source: Source, step: Step) -> list[str]:
     in_worker = step.point in ("init", "sample")
     stops = any(action.what == "SIGSTOP" for action in actions)
     # A thread would be stopped, killed or starved of the GIL along with its process.
-    afar = _Translator(source, "job", "me") if in_worker or stops else _Translator(source)
+    afar = _Translator(source, afar=in_worker or stops)
     remote = afar.translate(actions[:leaving])
     stay = afar.elapsed + _LEAD_SECONDS
     remote += afar.translate(actions[leaving + 1 :])
     source.slept += max(afar.elapsed, stay)
     if in_worker or stops:
-        code = [*block("def disturb(job, me):", remote), "in_background(disturb)"]
+        aims_here = any("(worker, " in line for line in remote)
+        header = "def disturb(worker):" if aims_here else "def disturb():"
+        start = "in_child(disturb" + ", os.pidfd_open(os.getpid())" * aims_here + ")"
+        code = [*block(header, [_STEP_ASIDE, *remote]), start]
     else:
         code = [*block("def disturb():", remote), "in_thread(disturb)"]
     last = actions[leaving : leaving + 1]
-    if not last or last[0].verb != "hold":
+    stopped_for = sum(action.amount for action in actions[:leaving] if action.verb == "pause")
+    if stops and stopped_for:  # or the sample would be that slow even with no fault
+        code += here.sleep(round(stay - stopped_for, 3), "the stop comes meanwhile")
+        code += here.sleep(_LEAD_SECONDS, "the rest of the sample")
+    elif not last or last[0].verb != "hold":
         code += here.sleep(stay)
     return code + here.translate(last)
 

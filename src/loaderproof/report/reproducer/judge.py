@@ -31,16 +31,16 @@ class Symptom:
 
 def fail_if(condition: str, explanation: str) -> list[str]:
     """Lines for the trainer. ``explanation`` is the arguments to a print."""
-    return block(f"if {condition}:", [f"sys.exit(print({explanation}) or {_FAILED_CHECK})"])
+    return block(f"if {condition}:", [f"print({explanation})", f"sys.exit({_FAILED_CHECK})"])
 
 
 def _leak(source: Source) -> Symptom:
     kind, history = source.finding.kind, source.failure.trial.history
     if kind == "temp files":
-        return Symptom("temporary files are left behind", "os.listdir(tmp)")
+        return Symptom("temporary files are left behind", "ended and os.listdir(tmp)")
     if any(item.startswith("/dev/shm/") for item in source.finding.evidence):
         source.isolated = True
-        return Symptom("files are left in /dev/shm", 'os.listdir("/dev/shm")')
+        return Symptom("files are left in /dev/shm", 'ended and os.listdir("/dev/shm")')
     if kind == "processes" and not history.before("exit").of("leak"):
         source.isolated |= not history.signals_sent("SIGKILL") + history.signals_sent("SIGTERM")
         linger = f"{source.schedule.linger:g}"
@@ -113,7 +113,7 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
     if reads_log:
         setup.append('stderr = tempfile.TemporaryFile("w+", errors="replace")')
         child.append("os.dup2(stderr.fileno(), 2)")
-        watch.append("print(log := stderr.seek(0) or stderr.read())")
+        watch += ["stderr.seek(0)", "print(log := stderr.read())"]
     if slow:
         setup += lines("""
             reader, writer = os.pipe2(os.O_DIRECT)  # a stderr that takes one write every 10 ms
@@ -127,6 +127,8 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
         watch.append("time.sleep(0.5)")
         if re.search(r"\blog\b", symptom.test):
             raise InexpressibleError("it shows only in the text of a slow stderr")
+    if "listdir" in symptom.test:
+        watch.append(f"time.sleep({source.schedule.linger:g})  # for its children to tidy up")
     if hangs:
         child.append(f"faulthandler.dump_traceback_later({limit - 0.5:g})")
     if "status" in symptom.test:

@@ -1,5 +1,7 @@
 """The part of a script that its reader cares about: the dataset and the training loop."""
 
+import textwrap
+
 from loaderproof.report.reproducer import faults
 from loaderproof.report.reproducer.judge import Symptom, fail_if
 from loaderproof.report.reproducer.source import Source, block, lines
@@ -34,10 +36,16 @@ def _dataset(source: Source, symptom: Symptom) -> list[str]:
     return [*block("class Samples:", methods), ""]
 
 
-def _construction(source: Source, symptom: Symptom, has_init: bool) -> str:
+def _collate(source: Source) -> list[str]:
+    data = '[s["data"] for s in samples]'
+    if source.workload.payload == "tensor":
+        data = f"torch.stack({data})"
+    body = [f"data = {data}", 'return {"index": [s["index"] for s in samples], "data": data}']
+    return _function("collate(samples)", body if source.workload.custom_collate else [])
+
+
+def _construction(source: Source, symptom: Symptom, has_init: bool) -> list[str]:
     workload = source.workload
-    stacked = workload.payload == "tensor"
-    data = 'torch.stack([s["data"] for s in b])' if stacked else '[s["data"] for s in b]'
     options = {
         "batch_size": workload.batch_size,
         "num_workers": workload.workers,
@@ -46,11 +54,11 @@ def _construction(source: Source, symptom: Symptom, has_init: bool) -> str:
         "persistent_workers": workload.persistent,
         "timeout": workload.timeout,
         "worker_init_fn": has_init and "init_worker",
-        "collate_fn": workload.custom_collate
-        and f'lambda b: {{"index": [s["index"] for s in b], "data": {data}}}',
+        "collate_fn": workload.custom_collate and "collate",
     }
     arguments = ", ".join(f"{name}={value}" for name, value in options.items() if value)
-    return f"loader = {source.subject}(Samples(), {arguments})"
+    call = f"loader = {source.subject}("
+    return textwrap.wrap(f"{call}Samples(), {arguments})", 88, subsequent_indent=" " * len(call))
 
 
 def _data_checks(source: Source, kind: str) -> tuple[list[str], list[str]]:
@@ -77,8 +85,9 @@ def _epoch(source: Source, symptom: Symptom, checkpoints: bool) -> list[str]:
         steps.append("save_checkpoint(step)")
     if workload.consumer == "prefetch":
         return [
-            "in_thread(lambda: [fired.write_byte(1) or fired.seek(0) for _ in loader])",
-            *block("while not fired[0]:", ["time.sleep(0.01)"]),
+            "started = threading.Event()",
+            "in_thread(lambda: [started.set() for _ in loader])  # prefetches",
+            "started.wait()",
             *block("for step in range(1, 100):", ["time.sleep(0.05)  # the training step", *steps]),
         ]
     code = ["seen = []"] if any("seen" in line for line in each_batch) else []
@@ -105,19 +114,21 @@ def _epoch(source: Source, symptom: Symptom, checkpoints: bool) -> list[str]:
     return [*code, *block(header, each_batch + steps or ["pass"]), *at_end]
 
 
-def _loop(source: Source, symptom: Symptom, construction: str, checkpoints: bool) -> list[str]:
+def _loop(
+    source: Source, symptom: Symptom, construction: list[str], checkpoints: bool
+) -> list[str]:
     workload = source.workload
     epoch = _epoch(source, symptom, checkpoints)
     if workload.catches_interrupt:
         caught = ['print("Caught Ctrl+C", file=sys.stderr)']
         epoch = [*block("try:", epoch), *block("except KeyboardInterrupt:", caught)]
     if workload.epochs == 1:
-        return [construction, *epoch]
+        return [*construction, *epoch]
     counter = ["step = 0"] if any("step += 1" in line for line in epoch) else []
     header = f"for epoch in range({workload.epochs}):"
     if workload.recreate:
-        return [*counter, *block(header, [construction, *epoch])]
-    return [construction, *counter, *block(header, epoch)]
+        return [*counter, *block(header, [*construction, *epoch])]
+    return [*construction, *counter, *block(header, epoch)]
 
 
 def _supervised(source: Source, symptom: Symptom, setup: list[str], loop: list[str]) -> list[str]:
@@ -128,15 +139,18 @@ def _supervised(source: Source, symptom: Symptom, setup: list[str], loop: list[s
             f"before = {symptom.census}",
             *block("try:", ["loop()"]),
             *block("except Exception:", ["traceback.print_exc()"]),
-            f"gc.collect(), time.sleep({source.schedule.linger:g})",
+            "gc.collect()",
+            f"time.sleep({source.schedule.linger:g})",
             *fail_if(f"(after := {symptom.census}) > before", 'before, "before,", after, "after"'),
         ]
     elif symptom.data == "changed":
         run = lines("""
             fired[:], runs = b"1" * len(fired), []
             for faulty in (False, True):
-                torch.manual_seed(0), loop(faulty), runs.append(kept[:]), kept.clear()
-                fired[:] = bytes(len(fired))""")
+                torch.manual_seed(0)
+                loop(faulty)
+                runs.append(kept[:])
+                kept[:], fired[:] = [], bytes(len(fired))""")
         run += fail_if("runs[0] != runs[1]", '"The same seed gave other batches after the fault."')
         loop = [line.replace("if step ", "if faulty and step ") for line in loop]
         return [*_function("loop(faulty)", loop), *block("def train():", setup + run)]
@@ -187,6 +201,7 @@ def loader(source: Source, symptom: Symptom) -> list[str]:
     loop = _loop(source, symptom, _construction(source, symptom, bool(init)), bool(checkpoint))
     return [
         *dataset,
+        *_collate(source),
         *_function("init_worker(worker_id)", init),
         *hooks,
         *checkpoint,
@@ -199,7 +214,7 @@ def monitor(source: Source, symptom: Symptom) -> list[str]:
     steps = faults.at(source, "step", "step")
     setup = [f"read = {subject}().sample if isinstance({subject}, type) else {subject}", "read()"]
     if source.workload.unprivileged and not source.isolated:
-        setup.append("drop_privileges()")
+        setup.append("become_nobody()")
     reading = ["reading = read()"]
     if symptom.data:
         zero = '0 in map(reading.get, ("processes", "rss_bytes", "pss_bytes", "open_fds"))'

@@ -8,6 +8,7 @@ from loaderproof.model.verdict import Failure
 
 MARKER = "BUG: "
 CANNOT_RUN = 2
+_WIDTH = 100
 
 _STANDARD_MODULES = (
     "atexit contextlib ctypes faulthandler fcntl gc mmap os pathlib random re resource select "
@@ -16,6 +17,8 @@ _STANDARD_MODULES = (
 
 # In the order in which they appear. One is included if the script mentions its name.
 _HELPERS = {
+    "PR_SET_DUMPABLE": "PR_SET_DUMPABLE = 4",
+    "PR_SET_NAME": "PR_SET_NAME = 15",
     "libc": "libc = ctypes.CDLL(None)",
     "fired": "fired = mmap.mmap(-1, 64)  # shared by all forks, so that a fault happens once",
     "workers": 'workers = memoryview(mmap.mmap(-1, 4096)).cast("i")  # their pids',
@@ -25,14 +28,13 @@ _HELPERS = {
             thread = threading.Thread(target=work, daemon=True)
             thread.start()
             return thread""",
-    "in_background": """
-        def in_background(work):
-            job, me = os.getpgrp(), os.getpid()
+    "in_child": """
+        def in_child(work, *arguments):
             if (pid := os.fork()) == 0:
-                os.setpgid(0, 0)  # out of the way of signals to the job
-                with contextlib.suppress(ProcessLookupError):
-                    work(job, me)
-                os._exit(0)
+                try:
+                    work(*arguments)
+                finally:
+                    os._exit(0)
             return pid""",
     "processes": """
         def processes(state="[RSD]"):
@@ -41,25 +43,39 @@ _HELPERS = {
                     stat = (folder / "stat").read_text("latin-1")
                     if re.search(rf"\\) {state} \\d+ {os.getpgrp()} ", stat):
                         yield int(folder.name)""",
-    "drop_privileges": """
-        def drop_privileges():  # root is never denied anything
+    "drop_capabilities": """
+        def drop_capabilities():
+            version, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+            libc.capset(version, nothing)""",
+    "become_nobody": """
+        def become_nobody():  # root is never denied anything
             with contextlib.suppress(OSError):
-                os.setgroups([]), os.setgid(65534), os.setuid(65534), libc.prctl(4, 1, 0, 0, 0)
-            libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())""",
+                os.setgid(65534)
+                os.setuid(65534)
+                libc.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+            drop_capabilities()""",
 }
 
 # Before the imports, since a process with threads can't enter a user namespace.
 _ISOLATION = f"""
+    def mount(kind, path, options="", flags=0):
+        if libc.mount(kind.encode(), path.encode(), kind.encode(), flags, options.encode()):
+            raise OSError(f"can't mount {{path}}")
+
+    # All runs in new namespaces, so that the machine's own /proc and /dev/shm are left alone.
+    NEW_PIDS, NEW_MOUNTS, NEW_USERS, ALL_PRIVATE = 0x20000000, 0x20000, 0x10000000, 0x44000
     libc, uid, gid = ctypes.CDLL(None), os.geteuid(), os.getegid()
-    if libc.unshare(0x20020000 | (0x10000000 if uid else 0)):  # new pid, mount and user namespaces
-        sys.exit(print("This needs root, or unprivileged user namespaces.") or {CANNOT_RUN})
-    for name, text in ("setgroups", "deny"), ("uid_map", f"0 {{uid}} 1"), ("gid_map", f"0 {{gid}} 1"):
-        uid and pathlib.Path("/proc/self", name).write_text(text)
+    if libc.unshare(NEW_PIDS | NEW_MOUNTS | (NEW_USERS if uid else 0)):
+        print("This needs root, or unprivileged user namespaces.", file=sys.stderr)
+        sys.exit({CANNOT_RUN})
+    identity = {{"setgroups": "deny", "uid_map": f"0 {{uid}} 1", "gid_map": f"0 {{gid}} 1"}}
+    for name in identity if uid else ():
+        pathlib.Path("/proc/self", name).write_text(identity[name])
     if os.fork():
         sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
-    assert libc.mount(None, b"/", None, 0x44000, None) == 0  # no mount is seen outside
-    assert libc.mount(b"proc", b"/proc", b"proc", 0, None) == 0
-    assert libc.mount(b"shm", b"/dev/shm", b"tmpfs", 0, None) == 0"""
+    mount("none", "/", flags=ALL_PRIVATE)
+    mount("proc", "/proc")
+    mount("tmpfs", "/dev/shm", "size=1g")"""
 
 
 class InexpressibleError(ValueError):
@@ -74,6 +90,10 @@ def block(header: str, body: Iterable[str]) -> list[str]:
     """Nothing at all, if the body is empty."""
     indented = [f"    {line}" if line else "" for line in body]
     return [header, *indented] if indented else []
+
+
+def _in_rows(names: list[str]) -> list[str]:
+    return [row.rstrip(",") for row in textwrap.wrap(", ".join(names), _WIDTH - len("import "))]
 
 
 def _mentions(text: str, name: str, suffix: str = r"\b") -> bool:
@@ -99,17 +119,17 @@ class Source:
     def render(self, body: list[str]) -> str:
         text = "\n".join(body)
         for name, helper in reversed(_HELPERS.items()):
-            if _mentions(text, name, r"[\[(.]") and not (name == "libc" and self.isolated):
+            if _mentions(text, name, r"[\[(.,]") and not (name == "libc" and self.isolated):
                 gap = "\n\n" if text.startswith(("def ", "class ")) or "def " in helper else "\n"
                 text = "\n".join(lines(helper)) + gap + text
         isolation = ["", *lines(_ISOLATION), ""] if self.isolated else []
         everything = "\n".join([*isolation, text])
         modules = [name for name in _STANDARD_MODULES.split() if _mentions(everything, name, r"\.")]
         renaming = "" if self._imported == self._alias else f" as {self._alias}"
-        summary = re.sub(r"[^\w ,.+/()'-]", " ", self.failure.scenario.summary)
+        summary = re.sub(r"[^\w ,.+/()'=-]", " ", self.failure.scenario.summary)
         head = [
-            f'"""{summary}. Exits 1 if the bug shows."""',
-            f"import {', '.join(modules)}",
+            *textwrap.wrap(f'"""{summary}. Exits 1 if the bug shows."""', _WIDTH),
+            *(f"import {names}" for names in _in_rows(modules)),
             *isolation,
             *(["import numpy"] if _mentions(text, "numpy", r"\.") else []),
             *(["import torch"] if _mentions(text, "torch", r"\.") else []),
