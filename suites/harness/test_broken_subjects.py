@@ -37,6 +37,7 @@ aborts_at_exit             data/two-epochs                   abort           .* 
 exits_zero_on_death        kill/exit-once                    abort           .* status 0 before
 dies_with_forking_thread   data/iterator-handed-over         abort           raised with no fault
 chatters                   data/two-epochs                   noise           on stderr: loading
+prints_error_in_worker     kill/worker-idle                  noise           on stderr: Traceback
 FailsInDel                 kill/worker-idle                  noise           .* Exception ignored
 does_not_retry_eintr       signal/usr1-storm-trainer         clean error     InterruptedError
 has_lifetime_retry_budget  kill/again-and-again              clean error     .* too many restarts

@@ -64,8 +64,12 @@ def _give_up_root(program: Training | Monitoring, link: Link) -> bool:
 
 
 def _watch_exit(link: Link, workload: Workload) -> None:
-    def report(kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
-        if not isinstance(error, KeyboardInterrupt):
+    trainer = os.getpid()
+
+    def report(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
+        if os.getpid() != trainer:  # a worker's error is output, which the trainer never sees
+            sys.__excepthook__(kind, error, at)
+        elif not isinstance(error, KeyboardInterrupt):
             link.emit_error(error)
 
     def first() -> None:
