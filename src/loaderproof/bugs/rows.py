@@ -51,7 +51,7 @@ def _measure(runner: Runner, experiment: Experiment, row: Row, script: Script, t
     def failed(history: History) -> bool:
         # Others' leftovers are not what is being shown here. Ours must have none.
         leaked = row.is_ours and history.of("leak")
-        return bool(leaked) or [event.numbers for event in history.of("exit")] != [(0,)]
+        return bool(leaked) or history.status != 0
 
     control = dataclasses.replace(script, arguments=(*script.arguments, "--no-fault"))
     histories = runner.run_scripts([script] * trials + [control] * _CONTROLS, default_jobs())

@@ -61,10 +61,6 @@ def _collect_env() -> str:
     )
 
 
-def _ended_with(history: History, status: int) -> bool:
-    return [event.numbers for event in history.of("exit")] == [(status,)]
-
-
 def run(arguments: argparse.Namespace) -> Status:
     failure, folder, trials = arguments.failure, arguments.out, arguments.trials
     try:
@@ -82,10 +78,10 @@ def run(arguments: argparse.Namespace) -> Status:
         files.write_text(script, source)
 
     histories = _try_out(failure, script, trials)
-    hits = [h for h in histories if _ended_with(h, 1) and reproducer.MARKER in h.stderr]
+    hits = [h for h in histories if h.status == 1 and reproducer.MARKER in h.stderr]
     if not hits:
         output = printable(histories[0].stderr.strip())
-        if _ended_with(histories[0], reproducer.CANNOT_RUN):
+        if histories[0].status == reproducer.CANNOT_RUN:
             print(f"{script} can't run on this machine: {output}")
             return Status.UNJUDGED
         print(

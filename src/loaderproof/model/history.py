@@ -50,6 +50,11 @@ class History:
     def of(self, *kinds: Kind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
 
+    @property
+    def status(self) -> int | None:
+        """The trainer's, negative for a signal. None if it did not end by itself."""
+        return next((n for event in self.of("exit") for n in event.numbers), None)
+
     def before(self, *kinds: Kind) -> "History":
         """The events ahead of the first of these kinds; all, if there is none."""
         found = (n for n, event in enumerate(self.events) if event.kind in kinds)

@@ -87,8 +87,11 @@ class _Translator:
             return [f"signal.raise_signal({number})"]
         count = 1 if action.target == "worker" else self._source.workload.workers
         if action.target in ("helpers", "shm-manager"):
-            helpers = f"set(processes()) - {{{_TRAINER}, *workers[:{count}]}}"
-            return block(f"for pid in {helpers}:", [f"os.kill(pid, {number})"])
+            self._source.isolated = True  # helpers may leave the session, but not the namespace
+            return lines(f"""
+                namespace = {{int(name) for name in os.listdir("/proc") if name.isdigit()}}
+                for pid in namespace - {{1, os.getpid(), {_TRAINER}, *workers[:{count}]}}:
+                    os.kill(pid, {number})""")
         checked = block(f"if pid and os.getsid(pid) == {_TRAINER}:", [f"os.kill(pid, {number})"])
         return block(f"for pid in workers[:{count}]:", checked)
 
@@ -158,7 +161,9 @@ def _translate(source: Source, step: Step) -> list[str]:
     if any(action.what == "stuck samples" for action in actions):
         actions = [action for action in actions if action.verb != "hold"]  # the waits hold it
     here = _Translator(source)
-    if not _needs_background(actions):
+    # torch's workers take a SIGTERM from their own parent for an order to leave quietly.
+    from_outside = any(a.what == "SIGTERM" and a.target != "trainer" for a in actions)
+    if not (from_outside or _needs_background(actions)):
         code = here.translate(actions)
         source.slept += here.elapsed
         return code
@@ -167,12 +172,13 @@ def _translate(source: Source, step: Step) -> list[str]:
     in_worker = step.point in ("init", "sample")
     stops = any(action.what == "SIGSTOP" for action in actions)
     # A thread would be stopped, killed or starved of the GIL along with its process.
-    afar = _Translator(source, afar=in_worker or stops)
+    in_child = in_worker or stops or from_outside
+    afar = _Translator(source, afar=in_child)
     remote = afar.translate(actions[:leaving])
     stay = afar.elapsed + _LEAD_SECONDS
     remote += afar.translate(actions[leaving + 1 :])
     source.slept += max(afar.elapsed, stay)
-    if in_worker or stops:
+    if in_child:
         aims_here = any("(worker, " in line for line in remote)
         header = "def disturb(worker):" if aims_here else "def disturb():"
         start = "in_child(disturb" + ", os.pidfd_open(os.getpid())" * aims_here + ")"

@@ -13,8 +13,8 @@ _FAILED_CHECK = 3  # the trainer's status when a check of its own has found the 
 
 # What the trainer counts before and after its loop.
 _CENSUSES = {
-    "processes": "len(list(processes()))",
-    "zombies": 'len(list(processes("Z")))',
+    "processes": 'len(list(processes("[RSD]")))',
+    "zombies": 'len(list(processes(f"Z {os.getpid()}")))',
     "threads": 'len(os.listdir("/proc/self/task"))',
     "descriptors": 'len(os.listdir("/proc/self/fd"))',
     "shared memory": 'pathlib.Path("/proc/self/maps").read_text().count(" rw-s ")',
@@ -27,11 +27,17 @@ class Symptom:
     test: str = f"status == {_FAILED_CHECK}"  # an expression in the supervisor
     census: str = ""  # an expression in the trainer, which must not grow
     data: str = ""  # the kind of wrong data that the trainer must look for
+    raises: bool = False  # any exception from the subject is the bug
 
 
 def fail_if(condition: str, explanation: str) -> list[str]:
     """Lines for the trainer. ``explanation`` is the arguments to a print."""
     return block(f"if {condition}:", [f"print({explanation})", f"sys.exit({_FAILED_CHECK})"])
+
+
+def fail_if_raises(code: list[str]) -> list[str]:
+    handler = ["traceback.print_exc()", f"sys.exit({_FAILED_CHECK})"]
+    return [*block("try:", code), *block("except Exception:", handler)]
 
 
 def _leak(source: Source) -> Symptom:
@@ -50,6 +56,7 @@ def _leak(source: Source) -> Symptom:
         )
     if kind not in _CENSUSES:
         raise InexpressibleError(f"it leaks something unknown, {kind!r}")
+    source.isolated |= kind == "processes"  # where none can slip away from the count
     return Symptom(
         f"{kind} are left after the loop".replace("memory are", "memory is"), census=_CENSUSES[kind]
     )
@@ -58,9 +65,11 @@ def _leak(source: Source) -> Symptom:
 def _ending(source: Source) -> Symptom:
     kind = source.finding.kind
     if re.fullmatch("SIG[A-Z0-9]+", kind):
-        return Symptom(f"the trainer died of {kind}", f"ended and status == -signal.{kind}")
+        return Symptom(f"the trainer died of {kind}", f"status == -signal.{kind}")
     if kind == "exit":
         return Symptom("the trainer exited early", 'ended and "Training is over" not in log')
+    if source.failure.subject.kind == "monitor":
+        return Symptom("the monitor raised", raises=True)  # which error is often down to a race
     if not kind.isidentifier():
         raise InexpressibleError(f"it ended in an unknown way: {source.finding.summary}")
     if source.failure.trial.history.of("saving") and not source.failure.trial.history.of("saved"):
@@ -83,7 +92,11 @@ def symptom_of(source: Source) -> Symptom:
     if finding.outcome is Outcome.NOISE:
         # The start of the line, without the pids and addresses that differ from run to run.
         line = re.split(r"\d|[<(]", finding.summary.removeprefix("on stderr: "))[0][:40].strip()
-        return Symptom("there is noise on stderr", f"{line!r} in log" if line else "log")
+        test = f"{line!r} in log" if line else "log"
+        history = source.failure.trial.history
+        if history.status == 0 and not history.of("error"):  # a crash of the script is not noise
+            test = f"status == 0 and {test}"
+        return Symptom("there is noise on stderr", test)
     return _ending(source)
 
 
@@ -134,7 +147,7 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
     if "status" in symptom.test:
         watch += lines("""
             info = ended and os.waitid(os.P_PID, trainer, os.WEXITED | os.WNOWAIT)
-            status = info and info.si_status * (1 if info.si_code == os.CLD_EXITED else -1)""")
+            status = info.si_status * (1 if info.si_code == os.CLD_EXITED else -1) if info else None""")
     description = symptom.description.format(LIMIT=f"{limit:g}")
     report = (
         f'f"{MARKER}{description}: {{bug}}"'

@@ -2,9 +2,17 @@
 
 import textwrap
 
+from loaderproof.model.verdict import Outcome
 from loaderproof.report.reproducer import faults
-from loaderproof.report.reproducer.judge import Symptom, fail_if
+from loaderproof.report.reproducer.judge import Symptom, fail_if, fail_if_raises
 from loaderproof.report.reproducer.source import Source, block, lines
+
+_CATCHING = lines("""
+    try:
+        loop()
+    except Exception:
+        traceback.print_exc()
+    gc.collect()""")
 
 
 def _function(header: str, body: list[str]) -> list[str]:
@@ -20,9 +28,10 @@ def _dataset(source: Source, symptom: Symptom) -> list[str]:
         "bytes": f"bytes([index % 256]) * {workload.sample_bytes}",
     }[workload.payload]
     sample = f'"index": index, "data": {data}'
-    if symptom.data == "changed":
-        sample += ', "draw": random.random() + numpy.random.randn() + torch.rand(1).item()'
     body = faults.at(source, "sample", "index")
+    if symptom.data == "changed":
+        body.insert(0, "draw = random.random() + numpy.random.randn() + torch.rand(1).item()")
+        sample += ', "draw": draw'
     if workload.sample_seconds:
         body.append(f"time.sleep({workload.sample_seconds:g})")
     if any("sample[" in line for line in body):
@@ -134,12 +143,12 @@ def _loop(
 def _supervised(source: Source, symptom: Symptom, setup: list[str], loop: list[str]) -> list[str]:
     """``train``, with whatever has to happen around the loop for the symptom to be seen."""
     ending = ['print("Training is over", file=sys.stderr)'] * ("Training is over" in symptom.test)
+    if source.finding.outcome is Outcome.LOST_INTERRUPT:
+        ending.append("time.sleep(2)  # the rest of the program")
     if symptom.census:
         run = [
             f"before = {symptom.census}",
-            *block("try:", ["loop()"]),
-            *block("except Exception:", ["traceback.print_exc()"]),
-            "gc.collect()",
+            *_CATCHING,
             f"time.sleep({source.schedule.linger:g})",
             *fail_if(f"(after := {symptom.census}) > before", 'before, "before,", after, "after"'),
         ]
@@ -154,6 +163,8 @@ def _supervised(source: Source, symptom: Symptom, setup: list[str], loop: list[s
         run += fail_if("runs[0] != runs[1]", '"The same seed gave other batches after the fault."')
         loop = [line.replace("if step ", "if faulty and step ") for line in loop]
         return [*_function("loop(faulty)", loop), *block("def train():", setup + run)]
+    elif "-signal." in symptom.test and source.failure.trial.history.of("error"):
+        run = _CATCHING  # it died of letting go of its batches after the error
     elif source.workload.consumer == "thread":
         run = ["in_thread(loop).join()"]
     else:
@@ -212,10 +223,13 @@ def loader(source: Source, symptom: Symptom) -> list[str]:
 def monitor(source: Source, symptom: Symptom) -> list[str]:
     subject = source.subject
     steps = faults.at(source, "step", "step")
-    setup = [f"read = {subject}().sample if isinstance({subject}, type) else {subject}", "read()"]
+    sample = f"{subject}().sample if isinstance({subject}, type) else {subject}"
+    setup = [f"read = {sample}", "read()"]
+    if symptom.raises:
+        setup[:1] = [f"sample = {sample}", *block("def read():", fail_if_raises(["sample()"]))]
     if source.workload.unprivileged and not source.isolated:
         setup.append("become_nobody()")
-    reading = ["reading = read()"]
+    reading = ["reading = read()" if symptom.data else "read()"]
     if symptom.data:
         zero = '0 in map(reading.get, ("processes", "rss_bytes", "pss_bytes", "open_fds"))'
         reading += fail_if(zero, '"A zero stands for what could not be read:", reading')

@@ -37,12 +37,11 @@ _HELPERS = {
                     os._exit(0)
             return pid""",
     "processes": """
-        def processes(state="[RSD]"):
+        def processes(state):
             for folder in pathlib.Path("/proc").glob("[0-9]*"):
                 with contextlib.suppress(OSError):
-                    stat = (folder / "stat").read_text("latin-1")
-                    if re.search(rf"\\) {state} \\d+ {os.getpgrp()} ", stat):
-                        yield int(folder.name)""",
+                    if re.search(rf"\\) {state} ", (folder / "stat").read_text("latin-1")):
+                        yield folder""",
     "drop_capabilities": """
         def drop_capabilities():
             version, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
