@@ -3,7 +3,7 @@
 Ctrl+C ends the workers. The thread fails to fetch a batch from them, and is printing its traceback
 when the interpreter shuts down.
 
-Timing aids: stderr is a pipe that takes one write every 10 ms; the last atexit hook takes 20 ms.
+Timing aids: stderr is a pipe that takes one write every 40 ms; the last atexit hook takes 20 ms.
 """
 
 import argparse
@@ -60,7 +60,7 @@ trainer = subprocess.Popen(command, stderr=writer, start_new_session=True)
 os.close(writer)
 while chunk := os.read(reader, 4096):
     os.write(1, chunk)
-    time.sleep(0.01)
+    time.sleep(0.04)
 status = trainer.wait()
 if status != (0 if arguments.no_fault else -signal.SIGINT):
     sys.exit(f"The trainer died of {signal.Signals(-status).name}" if status < 0 else status or 1)

@@ -22,7 +22,8 @@ DataLoader = getattr(importlib.import_module(module), name)
 if not arguments.no_fault:
     atexit.unregister(torch.utils.data._utils._set_python_exit_flag)
 
-batches = iter(DataLoader(range(2), num_workers=8))
+# On Python 3.7 each worker that has had no batch is one more chance to hang.
+batches = iter(DataLoader(range(2), num_workers=32))
 next(batches)
 print("Exiting with a live iterator.", flush=True)
 faulthandler.dump_traceback_later(8, exit=True)

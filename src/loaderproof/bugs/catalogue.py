@@ -120,7 +120,7 @@ BUGS = (
                 "ctrl_c_abort_thread.py",
                 "one Ctrl+C while a daemon thread iterates the loader",
                 _ABORT,
-                aids=("stderr takes one write every 10 ms", "the last atexit hook takes 20 ms"),
+                aids=("stderr takes one write every 40 ms", "the last atexit hook takes 20 ms"),
                 alive_today=True,
                 cold=True,
             ),
