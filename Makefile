@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: check test lint gate repro clean
+.PHONY: check test lint gate repro reports clean
 
 # Scorecard of torch's loader and a plain psutil logger beside ours. Only ours decide the status.
 check: $(READY)
@@ -28,6 +28,14 @@ repro: $(READY)
 
 repro-%: $(READY)
 	$(BIN)/loaderproof repro $* $(ARGS)
+
+# A script and a report for each failure that `make check` has saved.
+reports: $(READY)
+	rm -rf out/reports
+	status=0; for failure in out/check/failures/*.json; do \
+		$(BIN)/loaderproof report $$failure --out out/reports/$$(basename $$failure .json) $(ARGS) \
+			|| status=1; \
+	done; exit $$status
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

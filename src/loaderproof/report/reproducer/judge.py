@@ -147,7 +147,8 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
     if "status" in symptom.test:
         watch += lines("""
             info = ended and os.waitid(os.P_PID, trainer, os.WEXITED | os.WNOWAIT)
-            status = info.si_status * (1 if info.si_code == os.CLD_EXITED else -1) if info else None""")
+            sign = 1 if info and info.si_code == os.CLD_EXITED else -1
+            status = sign * info.si_status if info else None""")
     description = symptom.description.format(LIMIT=f"{limit:g}")
     report = (
         f'f"{MARKER}{description}: {{bug}}"'

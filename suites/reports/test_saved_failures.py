@@ -1,0 +1,96 @@
+"""``replay`` and ``report``, from the file that ``check`` saved."""
+
+import json
+
+import pytest
+
+from fixtures.checks import ROOT
+from loaderproof.cli import main
+from loaderproof.model.verdict import Outcome
+from loaderproof.report import files
+
+STORED = ROOT / "fixtures/stored/failure-v1.json"
+
+
+def changed(change):
+    content = json.loads(STORED.read_text())
+    change(content)
+    return json.dumps(content).encode()
+
+
+def with_subject(folder, name):
+    path = folder / "failure.json"
+    path.write_bytes(changed(lambda content: content["subject"].update(name=name)))
+    return str(path)
+
+
+def first_action(content):
+    return content["scenario"]["schedule"]["steps"][0]["actions"][0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_version_1_opens_whole(tmp_path, encoding):
+    path = tmp_path / "failure.json"
+    path.write_text(STORED.read_text(), encoding, newline="\r\n")
+    failure = files.read_failure(path)
+    stored = json.loads(STORED.read_text())
+    assert failure.scenario.name == "kill/worker-starting"
+    assert failure.trial.outcome is Outcome.CLEAN_ERROR
+    assert len(failure.trial.history.events) == len(stored["trial"]["history"]["events"])
+
+
+BAD_FILES = {
+    "can't be read": None,
+    "is damaged or is not JSON": STORED.read_bytes()[:500],
+    "is not a saved failure": b'{"format": "loaderproof-results", "version": 1}',
+    "format version 2": changed(lambda content: content.update(version=2, novelty=1)),
+    "lacks 'trial'": changed(lambda content: content.pop("trial")),
+    "did not fail": changed(lambda content: content["trial"].update(findings=[])),
+    "not MODULE:ATTR": changed(lambda content: content["subject"].update(name="os:x; import y")),
+    "can't send 'SIGKILL)'": changed(lambda c: first_action(c).update(what="SIGKILL)")),
+}
+
+
+@pytest.mark.parametrize("command", [["replay"], ["report", "--out", "report"]], ids=" ".join)
+@pytest.mark.parametrize("complaint", BAD_FILES)
+def test_bad_file_gets_one_line(tmp_path, monkeypatch, capsys, command, complaint):
+    monkeypatch.chdir(tmp_path)
+    if BAD_FILES[complaint] is not None:
+        (tmp_path / "bad.json").write_bytes(BAD_FILES[complaint])
+    assert main([*command, "bad.json"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("loaderproof: bad.json ")
+    assert complaint in line
+    assert not (tmp_path / "report").exists()
+
+
+def test_replay_fails_again_and_holds_once_the_loader_is_fixed(tmp_path, capsys):
+    assert main(["replay", with_subject(tmp_path, "torch.utils.data:DataLoader")]) == 1
+    assert "now:   clean error" in capsys.readouterr().out
+    assert main(["replay", with_subject(tmp_path, "loaderproof:DataLoader")]) == 0
+    assert "saved: clean error\nnow:   recovered" in capsys.readouterr().out
+
+
+def test_report_states_the_rate_that_it_measured_and_spares_edits(tmp_path, capsys):
+    arguments = ["report", str(STORED), "--out", str(tmp_path), "--trials", "2"]
+    assert main(arguments) == 0
+    issue = (tmp_path / "issue.md").read_text()
+    for part in (
+        "in 2 of 2 runs",
+        (tmp_path / "repro.py").read_text().strip(),
+        "Traceback (most recent call last)",
+        "### Versions",
+        "PyTorch version: ",
+    ):
+        assert part in issue
+    assert str(tmp_path) not in issue
+    assert main(arguments) == 2
+    assert "may hold your edits" in capsys.readouterr().err
+    assert (tmp_path / "issue.md").read_text() == issue
+
+
+def test_report_fails_if_its_script_does_not_reproduce(tmp_path, capsys):
+    fixed = with_subject(tmp_path, "loaderproof:DataLoader")
+    assert main(["report", fixed, "--out", str(tmp_path), "--trials", "1"]) == 1
+    assert "did not reproduce the failure: 0 of 1" in capsys.readouterr().out
+    assert not (tmp_path / "issue.md").exists()
