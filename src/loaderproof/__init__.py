@@ -9,12 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from loaderproof.loader.api import DataLoader
+    from loaderproof.loader.install import install, uninstall
     from loaderproof.monitor.sampler import Monitor
 
-__all__ = ["DataLoader", "Monitor"]
+__all__ = ["DataLoader", "Monitor", "install", "uninstall"]
 __version__ = "0.1.0"
 
-_HOMES = {"DataLoader": "loaderproof.loader.api", "Monitor": "loaderproof.monitor.sampler"}
+_HOMES = {
+    "DataLoader": "loaderproof.loader.api",
+    "Monitor": "loaderproof.monitor.sampler",
+    "install": "loaderproof.loader.install",
+    "uninstall": "loaderproof.loader.install",
+}
 
 
 def __getattr__(name: str) -> Any:

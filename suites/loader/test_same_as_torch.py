@@ -40,7 +40,7 @@ def test_constructor_begins_with_torchs():
     def described(cls):
         return [(p.name, p.kind, p.default) for p in inspect.signature(cls).parameters.values()]
 
-    assert described(DataLoader)[:-2] == described(Stock)
+    assert described(DataLoader)[: len(described(Stock))] == described(Stock)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -187,17 +187,6 @@ def test_manager_proxy_works_in_workers():
         shared = manager.list(range(200))
         assert shared[0] == 0  # opens a connection that workers must not share
         assert list(DataLoader(shared, batch_size=None, num_workers=2)) == list(range(200))
-
-
-def test_iterable_dataset_falls_back_to_torch_with_one_warning():
-    class Stream(torch.utils.data.IterableDataset):
-        def __iter__(self):
-            return iter(range(3))
-
-    loader = DataLoader(Stream(), batch_size=None, num_workers=1)
-    with pytest.warns(RuntimeWarning, match="not hardened for an IterableDataset") as caught:
-        assert list(loader) + list(loader) == [0, 1, 2] * 2
-    assert len(caught) == 1
 
 
 @pytest.mark.parametrize(

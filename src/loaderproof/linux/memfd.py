@@ -34,13 +34,13 @@ def address_of(buffer: mmap.mmap) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
-def map_whole(fd: int) -> mmap.mmap:
-    """Map all of ``fd``, which the caller may then close.
+def map_file(fd: int, size: int | None = None) -> mmap.mmap:
+    """Map ``size`` bytes, or all, of ``fd``, which the caller may then close.
 
     ``mmap.mmap(fd)`` keeps a duplicate of the descriptor. An anonymous map does not, so we make
     one and lay the file over it. Python then unmaps it from C, where no Ctrl+C can get lost.
     """
-    size = os.fstat(fd).st_size
+    size = size or os.fstat(fd).st_size
     mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     protection = mmap.PROT_READ | mmap.PROT_WRITE
     flags = mmap.MAP_SHARED | _MAP_FIXED

@@ -2,13 +2,18 @@
 
 ::
 
-    api ─ iterator ─ engine ─┬─ ledger      what is owed, by whom, in which order
-                             └─ pool ─┬─ template ══ fork ══╗
-                                      │                     ▼
-                                      ├── tasks ───────▶  worker ─ resume (random state)
-                                      ◀── results ──────    │
-                                      ◀── slabs (memfd) ── packing
+    api, install ─ iterator ─ engine ─┬─ ledger     what is owed, by whom, in which order
+                                      ├─ watchdog   is a worker stopped, deadlocked or slow?
+                                      ├─ recovery   what follows a death
+                                      └─ pool ─┬─ template or spawner ═╗
+                                               │                       ▼
+                                               ├── orders ───────▶  worker ─ indexed or streams
+                                               ◀── results ───────     │
+                                               ◀── slabs (memfd) ── packing
 
 Each worker has a channel and a lifeline of its own. There is no shared queue or lock for a dying
 worker to leave held, no thread, no signal handler and no file.
 """
+
+# Under "loaderproof run" importing torch imports the loader in turn, which must not be half done.
+import torch  # noqa: F401

@@ -1,22 +1,17 @@
 """``loaderproof.DataLoader``."""
 
-import math
-import multiprocessing
-import sys
-import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch.utils.data
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset
+
+from loaderproof import options
+from loaderproof.loader import hardening
+from loaderproof.loader.stats import StatsAttribute
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-_SUPPORTED = sys.platform == "linux"
-if _SUPPORTED:
-    from loaderproof.loader import iterator
-    from loaderproof.loader.engine import Settings
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -24,14 +19,24 @@ _T_co = TypeVar("_T_co", covariant=True)
 class DataLoader(torch.utils.data.DataLoader[_T_co]):
     """torch's DataLoader, with workers that are replaced when they die and never outlive it.
 
-    It takes torch's arguments, yields the same batches for the same seed, and adds two options:
+    It takes torch's arguments, yields the same batches for the same seed, and adds these options:
 
     Args:
         max_retries: how often one batch is redone after its worker died on it, before an error
             takes its place.
         shutdown_timeout: the seconds that all workers together get to exit. Those that are still
             busy then are killed.
+        stall_timeout: the seconds that the trainer waits on one sample before its worker is
+            replaced, as if it had died. By default there is no limit.
+        replace_bad_samples: how many different samples of a map-style dataset may be replaced by
+            others, because they raise or keep killing their worker. By default none.
+        restart_streams: whether a worker of an IterableDataset starts its stream again if its
+            place can't be verified after a death. By default that is an error.
+
+    Its ``stats`` has ``respawns``, ``wait_seconds``, and ``replaced_samples`` as pairs of indices.
     """
+
+    stats = StatsAttribute()
 
     def __init__(
         self,
@@ -55,18 +60,22 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         in_order: bool = True,
         max_retries: int = 3,
         shutdown_timeout: float = 0.5,
+        stall_timeout: float | None = None,
+        replace_bad_samples: int = 0,
+        restart_streams: bool = False,
     ) -> None:
-        if type(max_retries) is not int or max_retries < 0:
-            raise ValueError(f"max_retries must be an integer of 0 or more, not {max_retries!r}")
-        if not isinstance(shutdown_timeout, int | float) or not 0 <= shutdown_timeout < math.inf:
-            raise ValueError(
-                f"shutdown_timeout must be a finite number of seconds, not {shutdown_timeout!r}"
-            )
-        if num_workers > 0 and prefetch_factor == 0:
-            raise ValueError("prefetch_factor must be at least 1")
         self.max_retries = max_retries
         self.shutdown_timeout = shutdown_timeout
-        self._warned_of_fallback = False
+        self.stall_timeout = stall_timeout
+        self.replace_bad_samples = replace_bad_samples
+        self.restart_streams = restart_streams
+        self._options()
+        if replace_bad_samples and isinstance(dataset, torch.utils.data.IterableDataset):
+            raise ValueError("replace_bad_samples needs a map-style dataset")
+        if stall_timeout is not None and num_workers == 0:
+            raise ValueError("stall_timeout needs num_workers above 0")
+        if num_workers > 0 and prefetch_factor == 0:
+            raise ValueError("prefetch_factor must be at least 1")
         super().__init__(
             dataset,
             batch_size,
@@ -87,45 +96,23 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             in_order=in_order,
         )
 
-    def _why_not_hardened(self) -> str | None:
-        if not _SUPPORTED:
-            return f"on {sys.platform}"
-        if isinstance(self.dataset, IterableDataset):
-            return "for an IterableDataset"
-        method = (self.multiprocessing_context or multiprocessing).get_start_method()
-        return None if method == "fork" else f"under the {method} start method"
+    def _options(self) -> options.Options:
+        # They are attributes because Lightning rebuilds a loader from those.
+        return options.Options(**{name: getattr(self, name) for name in options.NAMES})
 
     def _get_iterator(self) -> Any:
-        if self.num_workers == 0:
+        if hardening.obstacle():
             return super()._get_iterator()
-        if reason := self._why_not_hardened():
-            if not self._warned_of_fallback:
-                self._warned_of_fallback = True
-                warnings.warn(
-                    f"loaderproof.DataLoader is not hardened {reason}; using torch's engine.",
-                    RuntimeWarning,
-                    stacklevel=3,
-                )
-            return super()._get_iterator()
-        self.check_worker_number_rationality()
-        settings = Settings(
-            prefetch=self.prefetch_factor or 2,
-            in_order=self.in_order,
-            timeout=self.timeout,
-            max_retries=self.max_retries,
-            shutdown_timeout=self.shutdown_timeout,
-        )
-        return iterator.HardenedIterator(self, settings)
+        return hardening.make_iterator(self, self._options())
 
     def __iter__(self) -> Any:
-        if not getattr(self._iterator, "is_reusable", True):
-            self._iterator = None
+        if obstacle := hardening.obstacle():
+            hardening.warn_once(self, obstacle)
         return super().__iter__()
 
     def close(self) -> None:
         """End the workers of all this loader's iterators. Iterating again starts new ones."""
-        if _SUPPORTED:
-            iterator.close_iterators_of(self)
+        hardening.close_iterators_of(self)
         self._iterator = None
 
     def __enter__(self) -> "Self":

@@ -1,28 +1,68 @@
 """Every private name of torch's that the loader relies on."""
 
-import dataclasses
 import functools
 import random
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from torch._utils import ExceptionWrapper
-from torch.utils.data import DataLoader, MapDataPipe, dataloader
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    IterDataPipe,
+    MapDataPipe,
+    RandomSampler,
+    SequentialSampler,
+    dataloader,
+    graph_settings,
+)
 from torch.utils.data._utils import collate, pin_memory, worker
 
+from loaderproof.loader.job import Job
+from loaderproof.options import Options
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """What a worker needs to know of its loader."""
+AnyIterator = dataloader._BaseDataLoaderIter
+ITERATOR_FACTORY = "_get_iterator"
 
-    dataset: Any
-    collate_fn: Callable[[Any], Any]
-    init_fn: Callable[[int], None] | None
-    batched: bool
-    workers: int
-    base_seed: int
+
+def _samples_everything(loader: DataLoader[Any]) -> bool:
+    sampler: Any = loader._index_sampler
+    if type(sampler) is BatchSampler:
+        sampler = sampler.sampler
+    source = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
+    is_plain = type(sampler) in (SequentialSampler, RandomSampler, DistributedSampler)
+    return is_plain and source is loader.dataset
+
+
+def describe_job(iterator: AnyIterator, loader: DataLoader[Any], options: Options) -> Job:
+    dataset, init_fn = iterator._dataset, loader.worker_init_fn
+    if isinstance(dataset, IterDataPipe | MapDataPipe):
+        init_fn = functools.partial(
+            dataloader._sharding_worker_init_fn, init_fn, iterator._world_size, iterator._rank
+        )
+    return Job(
+        dataset=dataset,
+        collate_fn=loader.collate_fn,
+        init_fn=init_fn,
+        iterable=isinstance(dataset, IterableDataset),
+        batched=iterator._auto_collation,
+        batch_size=getattr(loader.batch_sampler, "batch_size", None),
+        drop_last=loader.drop_last,
+        samples_everything=_samples_everything(loader),
+        workers=loader.num_workers,
+        base_seed=int(iterator._base_seed),
+        shared_seed=iterator._shared_seed,
+        options=options,
+    )
+
+
+class StockInProcessIterator(dataloader._SingleProcessDataLoaderIter):
+    def use_fetch(self, fetch: Callable[[Any], Any]) -> None:
+        self._dataset_fetcher = types.SimpleNamespace(fetch=fetch)
 
 
 class StockIterator(dataloader._MultiProcessingDataLoaderIter):
@@ -37,24 +77,15 @@ class StockIterator(dataloader._MultiProcessingDataLoaderIter):
     def __init__(self, loader: DataLoader[Any]) -> None:
         dataloader._BaseDataLoaderIter.__init__(self, loader)
 
-    def describe_job(self, loader: DataLoader[Any]) -> Job:
-        init_fn = loader.worker_init_fn
-        if isinstance(loader.dataset, MapDataPipe):
-            init_fn = functools.partial(
-                dataloader._sharding_worker_init_fn, init_fn, self._world_size, self._rank
-            )
-        return Job(
-            dataset=loader.dataset,
-            collate_fn=loader.collate_fn,
-            init_fn=init_fn,
-            batched=self._auto_collation,
-            workers=loader.num_workers,
-            base_seed=int(self._base_seed),
-        )
-
-    def restart_sampler(self, loader: DataLoader[Any]) -> Any:
+    def restart_sampler(self, loader: DataLoader[Any]) -> tuple[Iterator[Any], int | None]:
         dataloader._BaseDataLoaderIter._reset(self, loader)
-        return self._sampler_iter
+        return self._sampler_iter, self._shared_seed
+
+    def warn_if_next_is_beyond_len(self) -> None:
+        length = self._IterableDataset_len_called
+        if length is not None and self._num_yielded >= length:
+            stand_in: Any = types.SimpleNamespace(**vars(self), _next_data=tuple)
+            dataloader._BaseDataLoaderIter.__next__(stand_in)  # for torch's own warning
 
     def pinned_if_asked(self, batch: Any) -> Any:
         if self._pin_memory:
@@ -68,6 +99,10 @@ class StockIterator(dataloader._MultiProcessingDataLoaderIter):
             return step()
 
 
+def seed_datapipe(dataset: Any, seed: int) -> None:
+    graph_settings.apply_random_seed(dataset, torch.Generator().manual_seed(seed))
+
+
 def become_worker(job: Job, worker_id: int) -> None:
     """Seed and label this process exactly as torch does its workers."""
     torch.multiprocessing._set_thread_name("pt_data_worker")
@@ -76,6 +111,8 @@ def become_worker(job: Job, worker_id: int) -> None:
     random.seed(seed)
     torch.manual_seed(seed)
     np.random.seed(worker._generate_state(job.base_seed, worker_id))
+    if job.shared_seed is not None:
+        seed_datapipe(job.dataset, job.shared_seed)
     worker._worker_info = worker.WorkerInfo(
         id=worker_id, num_workers=job.workers, seed=seed, dataset=job.dataset
     )
@@ -90,15 +127,18 @@ def replace_tensor_collation(stack: Callable[..., torch.Tensor]) -> None:
 stock_stack: Callable[..., torch.Tensor] = collate.collate_tensor_fn
 
 
-def wrap_exception(error: BaseException, where: str) -> object:
-    return ExceptionWrapper((type(error), error, error.__traceback__), where)
-
-
-def unwrap_exception(wrapper: Any) -> BaseException:
-    """The exception that torch would raise for a worker's error."""
-    try:
-        wrapper.reraise()
-    except Exception as error:
-        # Without its traceback it is in no cycle, so the iterator dies as soon as it is dropped.
-        return error.with_traceback(None)
-    raise AssertionError("reraise() returned")
+def verify() -> None:
+    """Use each private name once, so that one that has changed raises here and not in an epoch."""
+    loader: Any = DataLoader([0], generator=torch.Generator())  # type: ignore[arg-type]
+    getattr(loader, ITERATOR_FACTORY)()._dataset_fetcher.fetch([0])
+    iterator = StockIterator(loader)
+    describe_job(iterator, loader, Options())
+    iterator.restart_sampler(loader)
+    iterator.warn_if_next_is_beyond_len()
+    iterator.profiled(functools.partial(iterator.pinned_if_asked, 0))
+    pin_memory.pin_memory(0, iterator._pin_memory_device)
+    worker._generate_state(0, 0)
+    worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=loader.dataset)
+    _ = (loader._iterator, iterator._profile_name, iterator._persistent_workers)
+    _ = (worker._worker_info, collate.default_collate_fn_map, dataloader._sharding_worker_init_fn)
+    _ = torch.multiprocessing._set_thread_name

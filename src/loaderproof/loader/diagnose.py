@@ -1,36 +1,49 @@
-"""Finds out, and puts into words, where and why a worker died or stopped."""
+"""Puts into words where a worker is, and how it died."""
 
 import dataclasses
-import mmap
+import signal
 from collections.abc import Sequence
 from typing import Any
 
-from loaderproof.linux import signals
+from loaderproof.linux import cgroup, signals
 from loaderproof.linux.procfs import ProcFS
+from loaderproof.loader.job import Job
+from loaderproof.loader.noticeboard import IDLE, RESUMING, STARTING, WHOLE_BATCH
 
-STARTING, IDLE = -2, -1  # in place of a task's number
-WHOLE_BATCH = -1  # in place of a position: collating, sending, or inside __getitems__
-
-
-class Whereabouts:
-    """A page, shared with the workers, on which each notes its task and its position in it."""
-
-    def __init__(self, workers: int) -> None:
-        self._slots = memoryview(mmap.mmap(-1, workers * 64)).cast("q")  # a cache line each
-
-    def of(self, worker: int) -> memoryview:
-        return self._slots[worker * 8 : worker * 8 + 2]
+_PHASES = {
+    STARTING: "while starting",
+    RESUMING: "while catching up with the worker that it replaced",
+    IDLE: "between batches",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Death:
     cause: str
-    task: int  # or STARTING or IDLE
+    task: int  # or a phase
     position: int
+    exitcode: int | None = None  # None if it is unknown, or if we killed the worker
+    stack: str = ""
+    deadlocked: bool = False
 
 
 def describe_exit(code: int) -> str:
     return f"was killed by {signals.name_of(-code)}" if code < 0 else f"exited with status {code}"
+
+
+class OomWatch:
+    """Each OOM kill that the cgroup counts explains one SIGKILL."""
+
+    def __init__(self) -> None:
+        self._counter = cgroup.find_oom_counter(ProcFS())
+        self._explained = cgroup.oom_kills(self._counter)
+
+    def describe_exit(self, code: int) -> str:
+        if code == -signal.SIGKILL and self._explained is not None:  # noqa: SIM102
+            if (cgroup.oom_kills(self._counter) or 0) > self._explained:
+                self._explained += 1
+                return "was killed by the OOM killer (SIGKILL; its cgroup counts an OOM kill)"
+        return describe_exit(code)
 
 
 def _brief(value: Any) -> str:
@@ -38,31 +51,37 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 200 else text[:200] + "…"
 
 
-def describe_place(death: Death, indices: Any, batched: bool) -> str:
-    if death.task == STARTING:
-        return "while starting"
-    if death.task == IDLE:
-        return "between batches"
-    if death.position == WHOLE_BATCH:
+def describe_place(job: Job, task: int, position: int, indices: Any) -> str:
+    if task in _PHASES:
+        return _PHASES[task]
+    if job.iterable:
+        whole = position == WHOLE_BATCH
+        return "while preparing a batch" if whole else f"in sample {position} of its stream"
+    if position == WHOLE_BATCH:
         return f"while preparing the batch of indices {_brief(indices)}"
-    if not batched:
-        return f"in the sample at index {_brief(indices)}"
-    return f"in the sample at index {_brief(list(indices)[death.position])}"
+    return f"in the sample at index {_brief(list(indices)[position] if job.batched else indices)}"
 
 
-def explain_lost_batch(deaths: Sequence[Death], indices: Any, batched: bool) -> str:
+def common_position(deaths: Sequence[Death]) -> int:
+    positions = {death.position for death in deaths}
+    return positions.pop() if len(positions) == 1 else WHOLE_BATCH
+
+
+def explain_lost_batch(job: Job, deaths: Sequence[Death], indices: Any) -> str:
     causes = " or ".join(dict.fromkeys(death.cause for death in deaths))
-    last = deaths[-1]
-    if len({death.position for death in deaths}) > 1:
-        last = dataclasses.replace(last, position=WHOLE_BATCH)
+    place = describe_place(job, deaths[-1].task, common_position(deaths), indices)
     attempts = "its only attempt" if len(deaths) == 1 else f"each of {len(deaths)} attempts"
-    return f"{causes} {describe_place(last, indices, batched)}, on {attempts}"
+    return f"{causes} {place}, on {attempts}"
 
 
-def is_stopped(pid: int) -> bool | None:
-    """Whether a signal, and not a debugger, has stopped the process. None if /proc won't say."""
-    proc = ProcFS()
-    stat = proc.stat(pid)
-    if stat is None:
-        return None
-    return stat.state == "T" and not proc.field(f"{pid}/status", "TracerPid")
+def headline(pid: int | None, death: Death) -> str:
+    """torch's opening words for a fatal signal, which alerts and tests look for."""
+    if death.exitcode is None or death.exitcode >= 0:
+        return ""
+    return (
+        f"DataLoader worker (pid {pid}) is killed by signal: {signal.strsignal(-death.exitcode)}. "
+    )
+
+
+def with_stack(text: str, stack: str) -> str:
+    return f"{text}\n{stack}" if stack else text

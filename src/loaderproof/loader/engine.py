@@ -5,6 +5,7 @@ while it talks to its workers. If it finds the mark on entry, it restarts them f
 """
 
 import dataclasses
+import functools
 import os
 import pickle
 import threading
@@ -12,41 +13,60 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from loaderproof.loader import compat, diagnose, wire
-from loaderproof.loader.ledger import Ledger, Lost, Task
-from loaderproof.loader.pool import Pool, Worker, log
+from loaderproof.loader import diagnose, wire
+from loaderproof.loader.job import Job
+from loaderproof.loader.ledger import Ledger, Task
+from loaderproof.loader.noticeboard import IDLE, POSITION, TASK
+from loaderproof.loader.pool import Pool, Worker
+from loaderproof.loader.recovery import Recovery
+from loaderproof.loader.stats import Stats, log
+from loaderproof.loader.watchdog import Sentence, Watchdog
 
 _SLICE_SECONDS = 0.25
+_MAX_STACKS = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """Those of torch's arguments that only the trainer needs."""
+
     prefetch: int
     in_order: bool
     timeout: float
-    max_retries: int
-    shutdown_timeout: float
-
-    @property
-    def max_deaths_in_a_row(self) -> int:
-        return 2 * (self.max_retries + 1)
+    start_context: Any
 
 
 class ClosedError(RuntimeError):
     """The iterator's workers are gone, and it has not reached the end of its epoch."""
 
 
+def _describe_place(job: Job, ledger: Ledger, pool: Pool, worker: Worker) -> str:
+    whereabouts = pool.whereabouts(worker)
+    number, position = whereabouts[TASK], whereabouts[POSITION]
+    if task := ledger.tasks.get(number):
+        return diagnose.describe_place(job, number, position, pickle.loads(task.request.indices))
+    return diagnose.describe_place(job, min(number, IDLE), position, None)
+
+
 class Engine:
-    def __init__(self, job: compat.Job, settings: Settings) -> None:
-        self.settings = settings
-        self.pool = Pool(job)
+    def __init__(self, job: Job, settings: Settings, stats: Stats) -> None:
+        self.pool = Pool(job, settings.start_context)
         self.closed = False
         self.lock = threading.RLock()
         self._job = job
-        self._ledger = Ledger(job.workers, settings.prefetch, settings.in_order)
+        self._settings = settings
+        self._stats = stats
+        self._ledger = Ledger(job.workers, settings.prefetch, settings.in_order, job.iterable)
+        self._recovery = Recovery(job, self._ledger, forks=self.pool.forks)
+        describe = functools.partial(_describe_place, job, self._ledger, self.pool)
+        self._watchdog = Watchdog(self.pool, job.options.stall_timeout, describe)
         self._owner = os.getpid()
         self._sampler: Iterator[Any] = iter(())
-        self._given_up: dict[int, Lost] = {}
+        self._epoch = 0
+        self._seed: int | None = None
+        self._spares: bytes | None = None
+        self._bereaved: set[int] = set()
+        self._unchecked = 0.0
         self._dirty = False
         self._sampling = False
 
@@ -54,21 +74,26 @@ class Engine:
     def is_inherited(self) -> bool:
         return self._owner != os.getpid()
 
-    def begin_epoch(self, make_sampler: Callable[[], Iterator[Any]]) -> None:
+    def begin_epoch(self, restart: Callable[[], tuple[Iterator[Any], int | None]]) -> None:
+        """``restart`` gives the epoch's sampler, and a DataPipe's seed."""
         with self.lock:
             self._sampling = True  # an epoch that is half set up must not pass for an empty one
             # As in torch, batches left from the last epoch are finished: they draw random numbers.
             self._run_until(lambda: not self._ledger.awaited_workers())
             self._ledger.begin_epoch()
-            self._given_up.clear()
+            self._epoch += 1
             self._dirty = True
             for worker_id in range(self._job.workers):
                 self._worker(worker_id)
             self._dirty = False
-            self._sampler = make_sampler()
-            for _ in range(self.settings.prefetch * self._job.workers):
+            self._sampler, seed = restart()
+            self._seed, self._spares = seed if self._epoch > 1 else None, None
+            for _ in range(self._settings.prefetch * self._job.workers):
                 self._issue(None)
             self._sampling = False
+            if not self.pool.forks:  # they can't begin until they have been sent the dataset
+                workers = self.pool.workers.values()
+                self._run_until(lambda: not any(w.channel.unsent for w in workers), timed=False)
 
     def next_task(self) -> Task | None:
         """The task to deliver, until it is marked delivered. None at the end of the epoch."""
@@ -104,30 +129,39 @@ class Engine:
             indices = wire.freeze(next(self._sampler))
         except StopIteration:
             return
+        request = wire.Request(indices, self._epoch, self._seed, self._spares)
+        if self._job.options.replace_bad_samples:
+            self._spares = indices
         self._dirty = True
-        task = self._ledger.issue(indices, succeeding)
+        task = self._ledger.issue(request, succeeding)
         if worker := self.pool.workers.get(task.worker):
-            self.pool.order(worker, task.number, indices)
+            self.pool.order(worker, task.number, request)
         self._dirty = False
 
     def _worker(self, worker_id: int) -> None:
         """Start the worker unless it runs, and give it all that is owed under its id."""
-        if worker_id in self.pool.workers:
+        if worker_id in self.pool.workers or self._ledger.settle_without_worker(worker_id):
             return
         self._check_usable()
         lane = self._ledger.lanes[worker_id]
-        if lost := self._given_up.get(worker_id):
-            while lane.owed:
-                self._ledger.settle(worker_id, lost)
-            return
-        worker = self.pool.start(worker_id, lane.checkpoint)
+        start = wire.Start(
+            self._job.iterable,
+            self.pool.use_slabs,
+            worker_id in self.pool.latest,
+            lane.checkpoint,
+            self._epoch,
+            self._recovery.attempt_of(worker_id),
+        )
+        worker = self.pool.start(worker_id, start)
+        self._stats.respawns += worker_id in self._bereaved
+        self._bereaved.discard(worker_id)
         for task in lane.owed:
-            self.pool.order(worker, task.number, task.indices)
+            self.pool.order(worker, task.number, task.request)
 
-    def _run_until(self, done: Callable[[], object]) -> None:
+    def _run_until(self, done: Callable[[], object], *, timed: bool = True) -> None:
         if self._dirty:
             self._rebuild()
-        waited = unchecked = 0.0
+        waited, timeout = 0.0, self._settings.timeout * timed
         while True:
             self._check_usable()
             if len(self.pool.workers) < self._job.workers:
@@ -137,31 +171,58 @@ class Engine:
                 self._dirty = False
             if done():
                 return
-            timeout = self.settings.timeout
             if 0 < timeout <= waited:
-                raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
+                raise RuntimeError(self._explain_timeout())
             limit = min(_SLICE_SECONDS, timeout - waited) if timeout else _SLICE_SECONDS
             began = time.monotonic()
             events = self.pool.wait(limit)
             # Capped, so that time in which the whole job was stopped doesn't count.
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
-            waited, unchecked = waited + elapsed, unchecked + elapsed
+            waited += elapsed
+            self._unchecked += elapsed
             self._check_usable()
             self._dirty = True
             for worker in self.pool.with_news(events):
                 if self._hear_from(worker):
                     waited = 0.0  # as in torch, any batch that arrives restarts the timeout
             self._dirty = False
-            if unchecked >= _SLICE_SECONDS:
-                self.pool.resume_stopped(self._ledger.awaited_workers(), unchecked)
-                unchecked = 0.0
+            if self._unchecked >= _SLICE_SECONDS:
+                self._look_around()
+
+    def _awaited(self) -> list[Worker]:
+        return list(filter(None, map(self.pool.workers.get, self._ledger.awaited_workers())))
+
+    def _explain_timeout(self) -> str:
+        oldest_first = sorted(
+            self._awaited(), key=lambda w: self._ledger.lanes[w.id].owed[0].number
+        )
+        held_up = map(self._watchdog.describe, oldest_first[:_MAX_STACKS])
+        return "\n".join([f"DataLoader timed out after {self._settings.timeout} seconds", *held_up])
+
+    def _look_around(self) -> None:
+        waited, self._unchecked = self._unchecked, 0.0
+        self._recovery.note_waiting(waited)
+        sentences = list(self._watchdog.inspect(self._awaited(), waited))
+        self._dirty = True
+        for sentence in sentences:
+            self._mourn(sentence.worker, sentence)
+        for worker in self.pool.departed():
+            self._hear_from(worker)
+        self._dirty = False
 
     def _hear_from(self, worker: Worker) -> bool:
+        """Whether it sent anything."""
         progress = False
         try:
-            for arrival in worker.arrivals():
-                self._ledger.settle(worker.id, arrival)
+            for message in worker.arrivals():
                 progress = True
+                if not isinstance(message, wire.Ready):
+                    self._ledger.settle(worker.id, message)
+                    continue
+                self._recovery.after_resuming(worker.id, worker.label, message)
+                if message.verdict != wire.RESUMED:
+                    self.pool.remove(worker)
+                    return True
         except wire.SlabRefusedError as error:
             log.warning(
                 "The trainer can't map the shared memory of %s (%s). Restarting that worker; its "
@@ -177,25 +238,21 @@ class Engine:
                 self._mourn(worker)
         return progress
 
-    def _mourn(self, worker: Worker) -> None:
-        worker.template.read_news()
-        label = worker.label
+    def _mourn(self, worker: Worker, sentence: Sentence | None = None) -> None:
+        if sentence and sentence.deadlocked:
+            self.pool.retire_template_of(worker)  # whose copy of the lock is held for good
         death = self.pool.remove(worker)
-        task = self._ledger.record_death(worker.id, death)
-        if task is None and death.task != diagnose.STARTING:
-            death = dataclasses.replace(death, task=diagnose.IDLE)
-        indices, batched = pickle.loads(task.indices) if task else None, self._job.batched
-        story = f"{death.cause} {diagnose.describe_place(death, indices, batched)}"
-        in_a_row = self._ledger.lanes[worker.id].deaths_in_a_row
-        if task and len(task.deaths) > self.settings.max_retries:
-            story = diagnose.explain_lost_batch(task.deaths, indices, batched)
-            self._ledger.settle(worker.id, Lost(f"{label} {story}."))
-        elif in_a_row >= self.settings.max_deaths_in_a_row:
-            self._given_up[worker.id] = Lost(
-                f"{label} {story}. It has died {in_a_row} times in a row without finishing a batch."
+        if sentence:
+            death = diagnose.Death(
+                sentence.cause,
+                death.task,
+                death.position,
+                None,
+                sentence.stack,
+                sentence.deadlocked,
             )
-        else:
-            log.warning("%s %s. Replacing it and redoing its work.", label, story)
+        self._bereaved.add(worker.id)
+        self._recovery.after_death(worker.id, worker.label, worker.child.pid, death)
 
     def _rebuild(self) -> None:
         self._check_usable()
@@ -215,7 +272,7 @@ class Engine:
         """Let the workers exit until the deadline, then kill them. Any thread may call it."""
         if self.is_inherited:
             return
-        deadline = (since or time.monotonic()) + self.settings.shutdown_timeout
+        deadline = (since or time.monotonic()) + self._job.options.shutdown_timeout
         try:
             self.dismiss()
             self.pool.await_exits(deadline)
@@ -225,6 +282,7 @@ class Engine:
             try:
                 self.pool.destroy()
                 self.forget()
+                self._recovery.flush()
             finally:
                 if locked:
                     self.lock.release()

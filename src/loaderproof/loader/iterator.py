@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import multiprocessing
 import os
 import threading
 import time
@@ -14,7 +15,10 @@ from torch.utils.data import DataLoader
 
 from loaderproof.loader import compat, interrupts
 from loaderproof.loader.engine import ClosedError, Engine, Settings
+from loaderproof.loader.handles import ProcessView
 from loaderproof.loader.ledger import Task
+from loaderproof.loader.stats import record_replacements, stats_of
+from loaderproof.options import Options
 
 # Plain weak references: the callbacks of weakref's containers would swallow interrupts.
 _running: "dict[Engine, weakref.ref[DataLoader[Any]]]" = {}
@@ -56,9 +60,21 @@ os.register_at_fork(after_in_child=_disown_in_child)
 
 
 class HardenedIterator(compat.StockIterator):
-    def __init__(self, loader: DataLoader[Any], settings: Settings) -> None:
+    def __init__(self, loader: DataLoader[Any], options: Options) -> None:
+        self._options = options
+        self._start(loader)
+
+    def _start(self, loader: DataLoader[Any]) -> None:
         super().__init__(loader)
-        self._engine = Engine(self.describe_job(loader), settings)
+        settings = Settings(
+            prefetch=loader.prefetch_factor or 2,
+            in_order=loader.in_order,
+            timeout=loader.timeout,
+            start_context=loader.multiprocessing_context or multiprocessing.get_context(),
+        )
+        self._stats = stats_of(loader)
+        job = compat.describe_job(self, loader, self._options)
+        self._engine = Engine(job, settings, self._stats)
         self._finished = False
         self._guard = interrupts.on_release(functools.partial(_close, self._engine))
         _running[self._engine] = weakref.ref(loader)
@@ -69,21 +85,28 @@ class HardenedIterator(compat.StockIterator):
             raise
 
     @property
-    def is_reusable(self) -> bool:
-        return not self._engine.closed
+    def _workers(self) -> list[ProcessView]:  # type: ignore[override]
+        with self._engine.lock:
+            return list(map(ProcessView, self._engine.pool.latest.values()))
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
-        self._finished = False
+        if self._engine.closed:
+            self._start(loader)
+            return
+        self._finished, began = False, time.perf_counter()
         self._engine.begin_epoch(functools.partial(self.restart_sampler, loader))
+        self._stats.wait_seconds += time.perf_counter() - began
 
     def _shutdown_workers(self) -> None:
         _close(self._engine)
 
     def __next__(self) -> Any:
-        task = None
+        task, began = None, time.perf_counter()
         try:
             with self._engine.lock:
                 task, batch = self.profiled(self._prepare_delivery)
+                self.warn_if_next_is_beyond_len()
+                self._stats.wait_seconds += time.perf_counter() - began
                 self._num_yielded += 1
                 task.delivered = True
             return batch
@@ -112,6 +135,9 @@ class HardenedIterator(compat.StockIterator):
 
     def _open(self, task: Task) -> Any:
         assert task.outcome is not None
+        if (replaced := task.outcome.replaced) and not task.counted:
+            record_replacements(self._stats, replaced, self._options.replace_bad_samples)
+            task.counted = True
         try:
             return self.pinned_if_asked(task.outcome.open())
         except StopIteration as error:

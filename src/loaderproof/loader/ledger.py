@@ -6,14 +6,28 @@ An interrupt can land between any two steps here. The truth is ``tasks`` and eac
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from loaderproof.loader.diagnose import Death
+from loaderproof.loader.stats import Replacement
+from loaderproof.loader.wire import Request
 
 
 class Outcome(Protocol):
     @property
-    def random_changes(self) -> dict[str, bytes]: ...
+    def changes(self) -> dict[str, bytes]:
+        """To the lane's checkpoint."""
+
+    @property
+    def ends_stream(self) -> bool: ...
+
+    @property
+    def is_void(self) -> bool:
+        """There is nothing to deliver: the stream had ended."""
+
+    @property
+    def replaced(self) -> Sequence[Replacement]: ...
 
     def open(self) -> Any:
         """Return the batch, or raise the error that stands in its place."""
@@ -24,20 +38,27 @@ class Lost:
     """The outcome of a task that was given up."""
 
     reason: str
-    random_changes: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    ends_stream: bool = False
+    is_void: bool = False
+    changes: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    replaced: Sequence[Replacement] = ()
 
     def open(self) -> Any:
         raise RuntimeError(self.reason)
+
+
+_AFTER_THE_END = Lost("the stream has ended", ends_stream=True, is_void=True)
 
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Task:
     number: int
     worker: int
-    indices: bytes
+    request: Request
     outcome: Outcome | None = None
     deaths: list[Death] = dataclasses.field(default_factory=list)
     succeeded_by_another: bool = False
+    counted: bool = False
     delivered: bool = False
 
 
@@ -48,15 +69,21 @@ class Lane:
     owed: collections.deque[Task] = dataclasses.field(default_factory=collections.deque)
     checkpoint: dict[str, bytes] = dataclasses.field(default_factory=dict)
     undelivered: int = 0
+    # Since its last batch:
     deaths_in_a_row: int = 0
+    deadlocked: bool = False
+    # For the rest of the epoch:
+    ended: bool = False
+    given_up: Lost | None = None
 
 
 class Ledger:
-    def __init__(self, workers: int, prefetch: int, in_order: bool) -> None:
+    def __init__(self, workers: int, prefetch: int, in_order: bool, streams: bool) -> None:
         self.lanes = [Lane() for _ in range(workers)]
         self.tasks: dict[int, Task] = {}
         self._prefetch = prefetch
         self._in_order = in_order
+        self._streams = streams
         self._issued = 0
         self._turn = 0
         self._offered: Task | None = None
@@ -68,18 +95,24 @@ class Ledger:
         self._turn = 0
         for lane in self.lanes:
             lane.undelivered = lane.deaths_in_a_row = 0
+            lane.deadlocked = lane.ended = False
+            lane.given_up = None
 
-    def issue(self, indices: bytes, succeeding: Task | None = None) -> Task:
-        """Give a batch to the next worker in turn; out of order, to the next that has room."""
-        if succeeding:
-            self.lanes[succeeding.worker].undelivered -= 1
+    def _next_in_turn(self) -> int:
+        """Out of order, the next that has room."""
         while True:
             worker = self._turn % len(self.lanes)
             self._turn += 1
             if self._in_order or self.lanes[worker].undelivered < self._prefetch:
-                break
+                return worker
+
+    def issue(self, request: Request, succeeding: Task | None = None) -> Task:
+        if succeeding:
+            self.lanes[succeeding.worker].undelivered -= 1
+        # Streams drop out of the rotation as they end, and the others keep their order.
+        worker = succeeding.worker if succeeding and self._streams else self._next_in_turn()
         self._issued += 1
-        task = self.tasks[self._issued] = Task(self._issued, worker, indices)
+        task = self.tasks[self._issued] = Task(self._issued, worker, request)
         self.lanes[worker].owed.append(task)
         self.lanes[worker].undelivered += 1
         return task
@@ -90,17 +123,27 @@ class Ledger:
         lane.owed[0].outcome = outcome
         self._advance(lane)
         if not isinstance(outcome, Lost):
-            lane.deaths_in_a_row = 0
+            lane.deaths_in_a_row, lane.deadlocked = 0, False
+
+    def settle_without_worker(self, worker: int) -> bool:
+        """Settle all that a lane owes, if no worker could or need do so."""
+        lane = self.lanes[worker]
+        outcome = lane.given_up
+        while lane.owed and (outcome := _AFTER_THE_END if lane.ended else outcome):
+            self.settle(worker, outcome)
+        return bool(lane.ended or lane.given_up)
 
     def _advance(self, lane: Lane) -> None:
         while lane.owed and (outcome := lane.owed[0].outcome):
-            lane.checkpoint.update(outcome.random_changes)
+            lane.checkpoint.update(outcome.changes)
+            lane.ended |= outcome.ends_stream
             lane.owed.popleft()
 
     def record_death(self, worker: int, death: Death) -> Task | None:
         """Count a death, and return the task that it cut short, if any."""
         lane = self.lanes[worker]
         lane.deaths_in_a_row += 1
+        lane.deadlocked |= death.deadlocked
         if lane.owed and lane.owed[0].number == death.task:
             lane.owed[0].deaths.append(death)
             return lane.owed[0]
@@ -108,16 +151,22 @@ class Ledger:
 
     def offer(self) -> Task | None:
         """The task to deliver next, if it is ready. It is offered until it is marked delivered."""
-        if self._offered and self._offered.delivered:
-            self.tasks.pop(self._offered.number, None)
+        while True:
+            if self._offered is None:
+                self._offered = self._first_ready()
+            task = self._offered
+            if task is None or not (task.delivered or (task.outcome and task.outcome.is_void)):
+                return task
+            self.tasks.pop(task.number, None)
             self._offered = None
-        if self._offered is None:
-            for task in self.tasks.values():
-                if task.outcome:
-                    self._offered = task
-                if task.outcome or self._in_order:
-                    break
-        return self._offered
+
+    def _first_ready(self) -> Task | None:
+        for task in self.tasks.values():
+            if task.outcome:
+                return task
+            if self._in_order:
+                break
+        return None
 
     def awaited_workers(self) -> list[int]:
         return [worker for worker, lane in enumerate(self.lanes) if lane.owed]

@@ -10,6 +10,7 @@ import collections
 import ctypes
 import io
 import pickle
+import zlib
 from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -80,7 +81,9 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 class _Packer:
-    def __init__(self, lender: slabs.Lender, bulk: list[Any]) -> None:
+    def __init__(self, lender: slabs.Lender, bulk: list[Any], digest: bool) -> None:
+        self.digest = 0
+        self._digesting = digest
         self._lender = lender
         self._bulk = bulk
         self.regions: list[Region] = []
@@ -88,12 +91,17 @@ class _Packer:
         users = collections.defaultdict(list)
         for position, value in enumerate(bulk):
             if isinstance(value, pickle.PickleBuffer):
+                self.add_to_digest(value.raw())
                 self.parts[position] = (BUFFER, self._add(self.place_buffer(value.raw())))
             else:
                 storage = value.untyped_storage() if isinstance(value, torch.Tensor) else value
                 users[storage.data_ptr(), storage.nbytes()].append(position)
         for (address, size), positions in users.items():
             self._pack_storage(address, size, positions)
+
+    def add_to_digest(self, data: bytes | memoryview) -> None:
+        if self._digesting:
+            self.digest = zlib.crc32(data, self.digest)
 
     def _add(self, region: Region) -> int:
         self.regions.append(region)
@@ -109,6 +117,8 @@ class _Packer:
         return slab, len(data)
 
     def _place_memory(self, address: int, size: int) -> Region:
+        if self._digesting and size:
+            self.add_to_digest(np.asarray(_Memory(address, size)).data)
         slab = self._lender.lend(address)
         if slab is not None:
             return slab, size  # it was collated in place
@@ -167,11 +177,13 @@ class _Memory:
         }
 
 
-def pack(batch: Any, lender: slabs.Lender) -> Region:
-    body = io.BytesIO()
+def pack(batch: Any, lender: slabs.Lender, *, digest: bool = False) -> tuple[Region, int]:
+    """The parcel and, if asked for, a checksum that does not depend on the route that it takes."""
+    file = io.BytesIO()
     bulk: list[Any] = []
-    _Pickler(body, bulk).dump(batch)
-    packer = _Packer(lender, bulk)
+    _Pickler(file, bulk).dump(batch)
+    body, packer = file.getvalue(), _Packer(lender, bulk, digest)
+    packer.add_to_digest(body)
     # Inline regions go with the body, so that many small ones can share a slab.
-    contents = pickle.dumps((body.getvalue(), packer.regions, packer.parts), 5)
-    return packer.place_buffer(memoryview(contents))
+    contents = pickle.dumps((body, packer.regions, packer.parts), 5)
+    return packer.place_buffer(memoryview(contents)), packer.digest

@@ -2,24 +2,20 @@
 
 import contextlib
 import dataclasses
-import itertools
-import logging
-import os
 import select
-import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loaderproof.linux import lifeline
-from loaderproof.loader import compat, diagnose, interrupts, slabs, sockets, unpacking, wire
+from loaderproof.loader import diagnose, interrupts, slabs, sockets, unpacking, wire
+from loaderproof.loader.job import Job
+from loaderproof.loader.launching import Child, Launcher
+from loaderproof.loader.noticeboard import CAN_DUMP, POSITION, STARTING, TASK, Noticeboard
+from loaderproof.loader.spawner import Spawner
+from loaderproof.loader.stats import Replacement, log
 from loaderproof.loader.template import Template
-
-log = logging.getLogger("loaderproof")
-
-# Long enough for a scheduler that stops or resumes a job one process at a time.
-_STOPPED_SECONDS = 2.0
 
 
 @dataclasses.dataclass(slots=True)
@@ -31,42 +27,57 @@ class Arrival:
     copy: bool
 
     @property
-    def random_changes(self) -> dict[str, bytes]:
-        return self.result.random_changes
+    def changes(self) -> dict[str, bytes]:
+        return self.result.changes
+
+    @property
+    def is_void(self) -> bool:
+        return self.result.kind == wire.END
+
+    ends_stream = is_void
+
+    @property
+    def replaced(self) -> Sequence[Replacement]:
+        return self.result.replaced if self.result.kind == wire.BATCH else ()
 
     def open(self) -> Any:
         content = unpacking.unpack(self.result.parcel, self.leases, copy=self.copy)
-        if self.result.failed:
-            raise compat.unwrap_exception(content)
+        if self.result.kind == wire.ERROR:
+            raise content.rebuild()
         return content
 
 
 @dataclasses.dataclass(eq=False)
 class Worker:
     id: int
-    token: int
-    template: Template
+    launcher: Launcher
+    child: Child
     channel: wire.Channel
     line: socket.socket
     borrower: slabs.Borrower = dataclasses.field(default_factory=slabs.Borrower)
 
     @property
-    def pid(self) -> int | None:
-        return self.template.pids.get(self.token)
+    def checked_pid(self) -> int | None:
+        """An intact lifeline shows that the pid has not passed to another process."""
+        return self.child.pid if lifeline.is_intact(self.line) else None
 
     @property
     def label(self) -> str:
-        return f"DataLoader worker {self.id}" + (f" (pid {self.pid})" if self.pid else "")
+        pid = self.child.pid
+        return f"DataLoader worker {self.id}" + (f" (pid {pid})" if pid else "")
 
     @property
     def is_gone(self) -> bool:
-        # A subprocess of the dataset's may hold the socket open, so the template's word counts too.
-        return self.channel.hung_up or self.token in self.template.fates
+        # A subprocess of the dataset's may hold the socket open, so the launcher's word counts too.
+        return self.channel.hung_up or self.child.has_ended
 
-    def arrivals(self) -> Iterator[Arrival]:
-        """The results that can be had without waiting."""
+    def arrivals(self) -> Iterator[Arrival | wire.Ready]:
+        """The messages that can be had without waiting."""
         while self.channel.read(block=False):
             while taken := self.channel.take():
+                if len(taken[0]) == len(wire.Ready._fields):
+                    yield wire.Ready(*taken[0])
+                    continue
                 result = wire.Result(*taken[0])
                 leases = self.borrower.accept(result, taken[1])
                 yield Arrival(result, leases, self.borrower.holds_too_many)
@@ -75,24 +86,30 @@ class Worker:
 
 
 class Pool:
-    def __init__(self, job: compat.Job) -> None:
+    def __init__(self, job: Job, start_context: Any) -> None:
         self.workers: dict[int, Worker] = {}
+        self.latest: dict[int, Worker] = {}  # for each id, living or not
         self.use_slabs = True
+        self.forks: bool = start_context.get_start_method() == "fork"
         self._job = job
-        self._whereabouts = diagnose.Whereabouts(job.workers)
-        self._template: Template | None = None
-        self._tokens = itertools.count()
+        self._start_context = start_context
+        self._oom = diagnose.OomWatch()
+        self._launcher: Launcher | None = None
+        self._retired: list[Launcher] = []
         self._poller = select.poll()
         self._by_fd: dict[int, Worker] = {}
-        self._stopped_for: dict[int, float] = {}
         # Given up while a worker starts, so that it can with the descriptor table full.
         self._spare_descriptors: tuple[socket.socket, ...] = ()
+        self._board = Noticeboard.create(job.workers)
 
-    def start(self, worker_id: int, checkpoint: dict[str, bytes]) -> Worker:
+    def start(self, worker_id: int, start: wire.Start) -> Worker:
+        if self._launcher is None and not self.forks:
+            self._launcher = Spawner(self._job, self._board, self._start_context)
+        prepared = self._launcher and self._launcher.prepare_job()
         with interrupts.postponed(), contextlib.ExitStack() as always:
             sockets.close(*self._spare_descriptors)
             always.callback(self._reserve_descriptors)
-            template = self._live_template()
+            launcher = self._live_launcher()
             with contextlib.ExitStack() as on_failure:
                 near, far = [], []
                 for _ in range(2):
@@ -101,48 +118,56 @@ class Pool:
                     always.callback(sockets.close, theirs)
                     near.append(ours)
                     far.append(theirs)
-                worker = Worker(
-                    worker_id, next(self._tokens), template, wire.Channel(near[0]), near[1]
-                )
-                self._whereabouts.of(worker_id)[0] = diagnose.STARTING
-                template.launch(worker.token, worker_id, *far)
+                whereabouts = self._board.of(worker_id)
+                whereabouts[TASK], whereabouts[CAN_DUMP] = STARTING, False
+                child, job = launcher.launch(worker_id, (far[0], far[1]), prepared)
                 on_failure.pop_all()
-            self.workers[worker_id] = self._by_fd[near[0].fileno()] = worker
-            self._post(worker, wire.Start(checkpoint, self.use_slabs), always_watch=True)
+            worker = Worker(worker_id, launcher, child, wire.Channel(near[0]), near[1])
+            self.workers[worker_id] = self.latest[worker_id] = worker
+            self._by_fd[near[0].fileno()] = worker
+            worker.channel.post(start)
+            if job:
+                worker.channel.post_pickle(job)
+            self._watch(worker)
         return worker
 
     def _reserve_descriptors(self) -> None:
         with contextlib.suppress(OSError):
             self._spare_descriptors = sockets.pair()
 
-    def _live_template(self) -> Template:
-        if self._template:
-            self._hear_from_template()
-        if self._template is None or not self._template.alive:
-            self._template = Template(self._job, self._whereabouts)
-            self._poller.register(self._template.control, select.POLLIN)
-        return self._template
+    def _live_launcher(self) -> Launcher:
+        self._hear_from_launcher()
+        if self._launcher is None or not self._launcher.alive:
+            self._launcher = template = Template(self._job, self._board)
+            self._poller.register(template.control, select.POLLIN)
+        return self._launcher
 
-    def _hear_from_template(self) -> None:
-        template = self._template
-        assert template is not None
-        template.read_news()
-        if not template.alive and template.control.fileno() >= 0:
+    def _hear_from_launcher(self) -> None:
+        launcher = self._launcher
+        if launcher:
+            launcher.read_news()
+        if isinstance(launcher, Template) and not launcher.alive and launcher.control.fileno() >= 0:
             with interrupts.postponed():
-                self._poller.unregister(template.control)
+                self._poller.unregister(launcher.control)
                 log.warning(
                     "The DataLoader's template process (pid %d) %s. The workers carry on, but a "
                     "replacement would now start from the trainer's present state.",
-                    template.pid,
-                    template.close() or "died",
+                    launcher.pid,
+                    launcher.close() or "died",
                 )
 
-    def order(self, worker: Worker, number: int, indices: bytes) -> None:
-        self._post(worker, wire.Order(number, indices, *worker.borrower.give_back()))
+    def retire_template_of(self, worker: Worker) -> None:
+        """Fork no more workers from it. Those that it has carry on."""
+        template = self._launcher
+        if template is worker.launcher and isinstance(template, Template) and template.alive:
+            with interrupts.postponed():
+                self._poller.unregister(template.control)
+                self._retired.append(template)
+                self._launcher = None
 
-    def _post(self, worker: Worker, message: tuple[Any, ...], always_watch: bool = False) -> None:
-        worker.channel.post(message)
-        if always_watch or worker.channel.unsent:
+    def order(self, worker: Worker, number: int, request: wire.Request) -> None:
+        worker.channel.post(wire.Order(number, tuple(request), *worker.borrower.give_back()))
+        if worker.channel.unsent:
             self._watch(worker)
 
     def _watch(self, worker: Worker) -> None:
@@ -159,8 +184,7 @@ class Pool:
         for fd, event in events:
             worker = self._by_fd.get(fd)
             if worker is None:
-                self._hear_from_template()
-                workers.update({w.id: w for w in self.workers.values() if w.is_gone})
+                workers.update({w.id: w for w in self.departed()})
                 continue
             if event & select.POLLOUT:
                 worker.channel.flush()
@@ -168,41 +192,36 @@ class Pool:
             workers[worker.id] = worker
         return list(workers.values())
 
+    def departed(self) -> list[Worker]:
+        self._hear_from_launcher()
+        return [worker for worker in self.workers.values() if worker.is_gone]
+
+    def whereabouts(self, worker: Worker) -> memoryview:
+        return self._board.of(worker.id)
+
+    def stack_of(self, worker: Worker) -> str:
+        pid = worker.checked_pid
+        return self._board.stack_of(worker.id, pid) if pid else ""
+
     def remove(self, worker: Worker) -> diagnose.Death:
         """Kill a worker if it still lives, and say how and where it ended."""
         with interrupts.postponed():
             lifeline.cut(worker.line)
-            cause = worker.template.await_fate(worker.token)
+            worker.launcher.await_end(worker.child)
             self._poller.unregister(worker.channel.socket)
             del self.workers[worker.id], self._by_fd[worker.channel.socket.fileno()]
             sockets.close(worker.channel.socket, worker.line)
             worker.borrower.release()
-            self._hear_from_template()
-        task, position = self._whereabouts.of(worker.id)
-        return diagnose.Death(cause, task, position)
-
-    def resume_stopped(self, awaited: list[int], waited: float) -> None:
-        """Continue the processes that the trainer has been waiting on while they were stopped."""
-        suspects = {}
-        for worker in filter(None, map(self.workers.get, awaited)):
-            # An intact lifeline shows that the pid has not passed to another process.
-            if worker.pid and lifeline.is_intact(worker.line):
-                suspects[worker.pid] = worker.label
-            elif worker.template.alive and not worker.pid:
-                pid = worker.template.pid
-                suspects[pid] = f"The DataLoader's template process (pid {pid})"
-        before, self._stopped_for = self._stopped_for, {}
-        for pid, label in suspects.items():
-            stopped = diagnose.is_stopped(pid)
-            if stopped is False:
-                continue
-            self._stopped_for[pid] = before.get(pid, 0) + waited
-            if self._stopped_for[pid] >= _STOPPED_SECONDS:
-                del self._stopped_for[pid]
-                with contextlib.suppress(OSError):  # without /proc this is a harmless guess
-                    os.kill(pid, signal.SIGCONT)
-                if stopped:
-                    log.warning("%s was stopped by a signal. Resuming it.", label)
+            self._hear_from_launcher()
+            needed = {other.launcher for other in self.workers.values()}
+            for template in set(self._retired) - needed:
+                template.close()
+                self._retired.remove(template)
+        code, whereabouts = worker.child.exitcode, self.whereabouts(worker)
+        cause = worker.child.failure or "died of an unknown cause"
+        if code is not None:
+            cause = self._oom.describe_exit(code)
+        return diagnose.Death(cause, whereabouts[TASK], whereabouts[POSITION], code)
 
     def dismiss(self) -> None:
         """Hang up, so that each worker exits once it is not inside a batch. Any thread may."""
@@ -220,8 +239,9 @@ class Pool:
         with interrupts.postponed():
             for worker in self.workers.values():
                 lifeline.cut(worker.line)
-            if self._template:
-                self._template.close()
+            for launcher in filter(None, [self._launcher, *self._retired]):
+                launcher.close()
+            self._board.close()
             for worker in self.workers.values():
                 sockets.close(worker.channel.socket, worker.line)
             sockets.close(*self._spare_descriptors)

@@ -85,7 +85,7 @@ class Lender:
         except OSError:
             return None
         try:
-            mapping = memfd.map_whole(fd)
+            mapping = memfd.map_file(fd)
         except OSError:
             os.close(fd)
             return None

@@ -47,6 +47,12 @@ def close(*ends: socket.socket) -> None:
         _open.discard(end)
 
 
+def leave_to_exit(end: socket.socket) -> None:
+    """Keep it open through interpreter shutdown."""
+    _open.discard(end)
+    end.detach()
+
+
 def fork_keeping(*ends: socket.socket) -> int:
     """``os.fork``, with these of our sockets left open in the child."""
     _bequests[threading.get_ident()] = ends

@@ -8,6 +8,7 @@ it was when iteration began. It runs no user code, blocks all signals, and repor
 import array
 import contextlib
 import gc
+import itertools
 import multiprocessing
 import multiprocessing.popen_fork  # now, or every template would import it anew
 import os
@@ -17,32 +18,28 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Iterable
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
 from loaderproof.linux import lifeline
-from loaderproof.loader import compat, diagnose, sockets, worker
+from loaderproof.loader import diagnose, launching, offsets, sockets, worker
+from loaderproof.loader.job import Job
+from loaderproof.loader.launching import Child
+from loaderproof.loader.noticeboard import Noticeboard
 
 _MESSAGE_BYTES = 4096
-_EXIT_SECONDS = 5.0  # killed processes that take longer than this are stuck in the kernel
-_NUDGE_SECONDS = 0.05
 
 
 class _Server:
     """The template's own side."""
 
-    def __init__(
-        self,
-        job: compat.Job,
-        whereabouts: diagnose.Whereabouts,
-        control: socket.socket,
-        signal_mask: Iterable[int],
-    ) -> None:
+    def __init__(self, job: Job, board: Noticeboard, control: socket.socket) -> None:
         self._job = job
-        self._whereabouts = whereabouts
+        self._board = board
         self._control = control
-        self._signal_mask = signal_mask
+        self.signals = worker.TrainerSignals.now()
+        # The workers of a stream may be meant to share its file, each reading what comes next.
+        self._offsets = {} if job.iterable else offsets.record()
         self._children: dict[int, BaseProcess] = {}
 
     def serve(self) -> None:
@@ -68,15 +65,21 @@ class _Server:
                 child.kill()
             for child in self._children.values():
                 child.join()
+            with contextlib.suppress(ConnectionError):
+                self._report_exits()
 
-    def _report(self, token: int, news: int | str) -> None:
+    def _report(self, token: int, **news: object) -> None:
         self._control.send(pickle.dumps((token, news)), socket.MSG_NOSIGNAL)
 
     def _report_exits(self) -> None:
         for token, child in list(self._children.items()):
             if (code := child.exitcode) is not None:
                 self._children.pop(token).close()
-                self._report(token, diagnose.describe_exit(code))
+                self._report(token, exitcode=code)
+
+    def _work(self, token: int, worker_id: int, ends: tuple[socket.socket, socket.socket]) -> None:
+        offsets.separate(self._offsets, warn=token == 0)
+        worker.run(lambda _: self._job, worker_id, ends, self._board, self.signals)
 
     def _launch(self) -> None:
         request, fds, _, _ = socket.recv_fds(self._control, _MESSAGE_BYTES, 2)
@@ -88,30 +91,22 @@ class _Server:
             for end in ends:
                 end.set_inheritable(False)
             if len(ends) < 2:
-                self._report(token, "could not be started (too many open files)")
+                self._report(token, failure="could not be started (too many open files)")
                 return
             # Through multiprocessing, whose after-fork hooks keep Manager proxies working.
             child = multiprocessing.get_context("fork").Process(
-                target=worker.run,
-                args=(
-                    self._job,
-                    worker_id,
-                    *ends,
-                    self._whereabouts.of(worker_id),
-                    self._signal_mask,
-                ),
-                daemon=True,
+                target=self._work, args=(token, worker_id, tuple(ends)), daemon=True
             )
             try:
                 child.start()
             except OSError as error:
-                self._report(token, f"could not be started ({error.strerror})")
+                self._report(token, failure=f"could not be started ({error.strerror})")
                 return
             self._children[token] = child
             assert child.pid is not None
             # The worker does this too, but it could be stopped before it gets there.
             lifeline.arm(ends[1], child.pid)
-        self._report(token, child.pid)
+        self._report(token, pid=child.pid)
 
 
 def _become_template(server: _Server, line: socket.socket) -> NoReturn:
@@ -126,13 +121,12 @@ def _become_template(server: _Server, line: socket.socket) -> NoReturn:
         os._exit(status)
 
 
-class Template:
+class Template(launching.Launcher):
     """The trainer's side. Make it with signal handlers postponed."""
 
-    def __init__(self, job: compat.Job, whereabouts: diagnose.Whereabouts) -> None:
-        self.pids: dict[int, int] = {}  # by token
-        self.fates: dict[int, str] = {}
-        self.alive = True
+    def __init__(self, job: Job, board: Noticeboard) -> None:
+        self._children: dict[int, Child] = {}
+        self._tokens = itertools.count()
         for stream in (sys.stdout, sys.stderr):  # or each worker would write the buffers again
             with contextlib.suppress(AttributeError, ValueError):
                 stream.flush()
@@ -143,17 +137,21 @@ class Template:
             self._line, far_line = sockets.pair()
             always.callback(sockets.close, far_line)
             on_failure.callback(sockets.close, self._line)
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            always.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-            server = _Server(job, whereabouts, far_control, mask)
+            server = _Server(job, board, far_control)
+            always.callback(signal.pthread_sigmask, signal.SIG_SETMASK, server.signals.mask)
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             self.pid = sockets.fork_keeping(far_control, far_line)
             if self.pid == 0:
                 _become_template(server, far_line)
             on_failure.pop_all()
             lifeline.arm(far_line, self.pid)
 
-    def launch(self, token: int, worker_id: int, *ends: socket.socket) -> None:
-        """Ask for a worker. If the template dies first, ``ends`` hang up like a dead worker's."""
+    def launch(
+        self, worker_id: int, ends: tuple[socket.socket, socket.socket], prepared: object
+    ) -> tuple[Child, bytes]:
+        """If the template dies first, ``ends`` hang up like a dead worker's."""
+        token = next(self._tokens)
+        child = self._children[token] = Child()
         request = pickle.dumps((token, worker_id))
         fds = array.array("i", [end.fileno() for end in ends])
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)]
@@ -161,11 +159,12 @@ class Template:
             try:
                 self.control.sendmsg([request], rights, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
             except BlockingIOError:
-                self._await_news()
+                self.await_news()
             except ConnectionError:
-                return
+                break
             else:
-                return
+                break
+        return child, b""
 
     def read_news(self) -> None:
         while self.alive:
@@ -179,34 +178,24 @@ class Template:
                 self.alive = False
                 return
             token, news = pickle.loads(message)
-            if isinstance(news, int):
-                self.pids[token] = news
-            else:
-                self.fates[token] = news
+            vars(self._children[token]).update(news)
+            if self._children[token].has_ended:
+                del self._children[token]
 
-    def _await_news(self) -> None:
-        sockets.wait_readable([self.control], _NUDGE_SECONDS)
+    def await_news(self) -> None:
+        sockets.wait_readable([self.control], launching.NEWS_SECONDS)
         self.read_news()
         if lifeline.is_intact(self._line):  # so the pid is still the template's
             with contextlib.suppress(OSError):
                 os.kill(self.pid, signal.SIGCONT)
 
-    def await_fate(self, token: int) -> str:
-        """How a worker that has hung up ended."""
-        deadline = time.monotonic() + _EXIT_SECONDS
-        while self.alive and token not in self.fates and time.monotonic() < deadline:
-            self._await_news()
-        self.pids.pop(token, None)
-        return self.fates.pop(token, "died of an unknown cause")
-
     def close(self) -> str | None:
-        """Have it kill and reap its workers, then reap it. Says how it ended, if that is known."""
         if self.control.fileno() < 0:
             return None
         self.control.shutdown(socket.SHUT_WR)
-        deadline = time.monotonic() + _EXIT_SECONDS
+        deadline = time.monotonic() + launching.EXIT_SECONDS
         while self.alive and time.monotonic() < deadline:
-            self._await_news()
+            self.await_news()
         self.alive = False
         lifeline.cut(self._line)
         sockets.close(self.control, self._line)

@@ -28,28 +28,61 @@ _CLOEXEC = int(socket.MSG_CMSG_CLOEXEC)
 _TRUNCATED = int(socket.MSG_CTRUNC)
 
 
-class Start(NamedTuple):
-    """A worker's first message."""
+BATCH, ERROR, END = range(3)  # what a parcel holds; at a stream's end, nothing
+RESUMED, TRY_AGAIN, GIVE_UP = range(3)
 
-    checkpoint: dict[str, bytes]
+
+class Start(NamedTuple):
+    """A worker's first message. A spawned worker's second is its job."""
+
+    iterable: bool
     use_slabs: bool
+    is_replacement: bool
+    checkpoint: dict[str, bytes]  # all the changes in its predecessors' results
+    epoch: int
+    attempt: int  # at resuming
+
+
+class Ready(NamedTuple):
+    """A replacement's first answer."""
+
+    verdict: int
+    note: str  # for the user
+
+
+class Request(NamedTuple):
+    """All that it takes to make a batch, and to make it again."""
+
+    indices: bytes  # see freeze
+    epoch: int = 0
+    seed: int | None = None  # a DataPipe's, from its second epoch on
+    spares: bytes | None = None  # other indices, from which substitutes may be taken
+    condemned: tuple[int, ...] = ()  # positions whose samples kept killing workers
 
 
 class Order(NamedTuple):
-    """A batch to fetch, and the slabs that the trainer has finished with."""
+    """A request, and the slabs that the trainer has finished with."""
 
     number: int
-    indices: bytes  # see freeze
+    request: tuple[Any, ...]
     reusable: list[int]
     retired: list[int]
 
 
-class Result(NamedTuple):
-    """The answer to the oldest unanswered order."""
-
-    failed: bool  # the parcel holds an exception
+class Answer(NamedTuple):
+    kind: int
     parcel: bytes | tuple[int, int]
-    random_changes: dict[str, bytes]
+    changes: dict[str, bytes]  # to the checkpoint
+    replaced: list[tuple[Any, Any, str]]
+
+
+class Result(NamedTuple):
+    """The answer to the oldest unanswered order, and what became of the slabs."""
+
+    kind: int
+    parcel: bytes | tuple[int, int]
+    changes: dict[str, bytes]
+    replaced: list[tuple[Any, Any, str]]
     new_slabs: list[int]  # one for each descriptor
     lent_slabs: list[int]
     dropped_slabs: list[int]
@@ -88,7 +121,7 @@ class Channel:
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
         self.hung_up = False
-        self.unsent = bytearray()
+        self.unsent: collections.deque[memoryview] = collections.deque()
         self._unread = bytearray()
         self._chunk = memoryview(bytearray(_CHUNK))
         self._mappings: collections.deque[mmap.mmap] = collections.deque()
@@ -103,12 +136,23 @@ class Channel:
 
     def post(self, message: tuple[Any, ...]) -> None:
         """Send what the socket takes now, and leave the rest to ``flush``."""
-        self.unsent += _frame(message)
+        self.unsent.append(memoryview(_frame(message)))
+        self.flush()
+
+    def post_pickle(self, body: bytes) -> None:
+        """As ``post``, without a copy."""
+        self.unsent += map(memoryview, (_HEADER.pack(len(body), 0), body))
         self.flush()
 
     def flush(self) -> None:
+        unsent = self.unsent
         try:
-            del self.unsent[: self.socket.send(self.unsent, _NOSIGNAL | _DONTWAIT)]
+            while unsent:
+                sent = self.socket.send(unsent[0], _NOSIGNAL | _DONTWAIT)
+                if sent < len(unsent[0]):
+                    unsent[0] = unsent[0][sent:]
+                else:
+                    unsent.popleft()
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -133,7 +177,7 @@ class Channel:
 
     def _map(self, descriptors: Sequence[int]) -> None:
         try:
-            self._mappings.extend(map(memfd.map_whole, descriptors))
+            self._mappings.extend(map(memfd.map_file, descriptors))
         except OSError as error:
             raise SlabRefusedError(error.errno, error.strerror) from error
         finally:

@@ -129,13 +129,13 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
         watch += ["stderr.seek(0)", "print(log := stderr.read())"]
     if slow:
         setup += lines("""
-            reader, writer = os.pipe2(os.O_DIRECT)  # a stderr that takes one write every 10 ms
+            reader, writer = os.pipe2(os.O_DIRECT)  # a stderr that takes one write every 40 ms
             fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)""")
         child += ["os.dup2(writer, 2)", 'sys.stderr = open(2, "w", buffering=1)']
         watch[:0] = lines("""
             def relay():
                 while os.write(2, os.read(reader, 4096)):
-                    time.sleep(0.01)
+                    time.sleep(0.04)
             in_thread(relay)""")
         watch.append("time.sleep(0.5)")
         if re.search(r"\blog\b", symptom.test):

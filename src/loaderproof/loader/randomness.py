@@ -23,6 +23,7 @@ import torch
 _MAX_OBJECTS = 5000
 _MAX_ITEMS = 64
 _ATOMS = (str, bytes, int, float, type(None), type, types.ModuleType, torch.Tensor, np.ndarray)
+_ENTRY_POINTS = ("__call__", "__getitem__", "__getitems__", "__iter__", "__next__")
 _MT19937_BYTES = 624 * 4 + 4  # the key and the position
 
 
@@ -82,54 +83,83 @@ def _source_for(value: Any) -> _Source | None:
     return None
 
 
-def _members(value: Any) -> Iterator[Any]:
-    """What an object refers to, found without running any of its code."""
-    kind = type(value)
+def _members(value: Any) -> Iterator[tuple[object, Any]]:
+    """What an object refers to, and by what name, found without running any of its code."""
+    kind: type = type(value)
     if issubclass(kind, dict):
-        yield from itertools.islice(dict.values(value), _MAX_ITEMS)
+        for position, (key, member) in enumerate(itertools.islice(dict.items(value), _MAX_ITEMS)):
+            yield key if type(key) is str else position, member
     elif kind in (list, tuple):
-        yield from value[:_MAX_ITEMS]
+        yield from enumerate(value[:_MAX_ITEMS])
     elif kind is functools.partial:
-        yield from (value.func, value.args, value.keywords)
+        yield from enumerate((value.func, value.args, value.keywords))
     elif kind is types.MethodType:
-        yield value.__self__
+        yield from enumerate((value.__self__, value.__func__))
     elif kind is types.FunctionType:
-        yield from (value.__closure__, value.__defaults__)
+        yield from enumerate((value.__closure__, value.__defaults__))
+        if not (value.__module__ or "").startswith("torch."):
+            known = value.__globals__
+            yield from ((name, known[name]) for name in value.__code__.co_names if name in known)
     elif kind is types.CellType:
-        yield from gc.get_referents(value)
+        yield from enumerate(gc.get_referents(value))
     if kind.__dictoffset__:
         with contextlib.suppress(AttributeError):
-            yield from object.__getattribute__(value, "__dict__").values()
+            yield from list(object.__getattribute__(value, "__dict__").items())
+    for name, member in _class_members(kind):
+        if type(member) is types.MemberDescriptorType:  # a slot
+            with contextlib.suppress(AttributeError):
+                yield name, member.__get__(value)
+        else:
+            yield name, member
+
+
+@functools.lru_cache(maxsize=256)
+def _class_members(kind: type) -> list[tuple[str, Any]]:
+    """Slots, generators, and the methods whose globals may be generators."""
+    return [
+        (name, member)
+        for base in kind.__mro__
+        if base.__module__ != "builtins"
+        for name, member in vars(base).items()
+        if name in _ENTRY_POINTS
+        or type(member) is types.MemberDescriptorType
+        or _source_for(member)
+    ]
 
 
 def _held_sources(*roots: Any) -> Iterator[tuple[str, _Source]]:
     """The generators within reach of ``roots``, each named by its path."""
     queue = collections.deque((str(position), root) for position, root in enumerate(roots))
-    seen: set[int] = set()
+    seen: dict[int, object] = {}  # which keeps each id in use
     while queue and len(seen) < _MAX_OBJECTS:
         path, value = queue.popleft()
         if id(value) in seen:
             continue
-        seen.add(id(value))
+        seen[id(value)] = value
         if source := _source_for(value):
             yield path, source
             continue
-        for position, member in enumerate(_members(value)):
+        for name, member in _members(value):
             if not issubclass(type(member), _ATOMS):
-                queue.append((f"{path}.{position}", member))
+                queue.append((f"{path}.{name}", member))
 
 
 class RandomState:
     """The global generators, and those that ``roots`` hold."""
 
     def __init__(self, *roots: Any) -> None:
-        self._sources = {
+        self.latest: dict[str, bytes] = {}  # as of the last ``changes`` or ``restore``
+        self._roots = roots
+        self._globals = {
             "random": _Source(random.getstate, random.setstate, random.getstate),
             "numpy": _global_numpy_source(),
             "torch": _torch_source(torch.default_generator),
-            **dict(_held_sources(*roots)),
         }
+        self._sources = self._globals
         self._fingerprints: dict[str, object] = {}
+
+    def search(self) -> None:
+        self._sources = {**self._globals, **dict(_held_sources(*self._roots))}
 
     def changes(self) -> dict[str, bytes]:
         """The state of each generator that has changed since the last call."""
@@ -138,9 +168,14 @@ class RandomState:
             fingerprint = source.fingerprint()
             if fingerprint != self._fingerprints.get(name):
                 self._fingerprints[name] = fingerprint
-                changed[name] = pickle.dumps(source.read())
+                changed[name] = self.latest[name] = pickle.dumps(source.read())
         return changed
 
-    def restore(self, checkpoint: dict[str, bytes]) -> None:
-        for name in checkpoint.keys() & self._sources.keys():
-            self._sources[name].write(pickle.loads(checkpoint[name]))
+    def restore(self, states: dict[str, bytes]) -> bool:
+        """False if some of the generators were not found."""
+        self.search()
+        self._fingerprints.clear()
+        self.latest = {name: states[name] for name in states.keys() & self._sources.keys()}
+        for name, state in self.latest.items():
+            self._sources[name].write(pickle.loads(state))
+        return len(self.latest) == len(states)

@@ -1,0 +1,57 @@
+"""``loaderproof run``.
+
+It becomes the command, so signals and the exit status need no passing on.
+"""
+
+import argparse
+import os
+import re
+import signal
+import sys
+from typing import Any
+
+from loaderproof import startup
+from loaderproof.cli.usage import UsageError
+from loaderproof.options import NAMES, Options
+
+_NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as in a shell
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "run",
+        help="run a command with every torch DataLoader in it hardened",
+        usage="%(prog)s [options] -- COMMAND [ARGUMENT]...",
+        epilog="The exit status is the command's.",
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    add = parser.add_argument
+    add("--max-retries", type=int, metavar="N", help="of a batch whose worker died (default 3)")
+    add("--shutdown-timeout", type=float, metavar="SECONDS", help="for all workers (default 0.5)")
+    add("--stall-timeout", type=float, metavar="SECONDS", help="replace a worker stuck this long")
+    add("--replace-bad-samples", type=int, metavar="N", help="use others in place of up to N")
+    add("--restart-streams", action="store_true", help="restart a stream that can't be resumed")
+    add("--verbose", action="store_true", default=False, help="say when a loader is hardened")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = vars(arguments).get("command", [])
+    command = command[command[:1] == ["--"] :]
+    if not command or not command[0]:
+        raise UsageError("a command is required, as in 'loaderproof run -- python train.py'")
+    options = {name: value for name, value in vars(arguments).items() if name in NAMES}
+    try:
+        Options(**options)
+    except ValueError as error:
+        flag = re.sub(r"^\w+", lambda name: "--" + name[0].replace("_", "-"), str(error))
+        raise UsageError(flag) from error
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, startup.environment(options, arguments.verbose))
+    except OSError as error:
+        print(f"loaderproof: can't run {command[0]!r}: {error.strerror}", file=sys.stderr)
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE

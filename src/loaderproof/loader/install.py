@@ -1,0 +1,58 @@
+"""``loaderproof.install``.
+
+It patches a method and not the class's name: accelerate, the Hugging Face Trainer and WebLoader
+build a stock loader of their own, and modules that are already imported hold the class itself.
+"""
+
+import contextlib
+import warnings
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from loaderproof.loader import hardening
+from loaderproof.loader.stats import StatsAttribute, log
+from loaderproof.options import Options
+
+_patches = contextlib.ExitStack()
+
+
+def _patch(kind: type, name: str, value: object) -> None:
+    if name in vars(kind):
+        _patches.callback(setattr, kind, name, vars(kind)[name])
+    else:
+        _patches.callback(delattr, kind, name)
+    setattr(kind, name, value)
+
+
+def install(**options: Any) -> None:
+    """Harden every torch DataLoader in this process, from the next iterator that it makes.
+
+    The options are those that ``loaderproof.DataLoader`` adds. A second call replaces them.
+    """
+    chosen = Options.named(options)
+    if obstacle := hardening.obstacle():
+        warnings.warn(f"No DataLoader is hardened: {obstacle}.", RuntimeWarning, stacklevel=2)
+        return
+    from loaderproof.loader import compat
+
+    uninstall()
+    stock_init = compat.AnyIterator.__init__
+
+    def get_iterator(loader: DataLoader[Any]) -> Any:
+        log.info("Hardening a DataLoader with %d workers.", loader.num_workers)
+        return hardening.make_iterator(loader, chosen)
+
+    def init_iterator(iterator: Any, loader: DataLoader[Any], *args: Any, **kwargs: Any) -> None:
+        if loader.num_workers and not isinstance(iterator, compat.StockIterator):
+            hardening.warn_once(loader, "it has an iterator of its own")
+        stock_init(iterator, loader, *args, **kwargs)
+
+    _patch(DataLoader, compat.ITERATOR_FACTORY, get_iterator)
+    _patch(DataLoader, "stats", StatsAttribute())
+    _patch(compat.AnyIterator, "__init__", init_iterator)
+
+
+def uninstall() -> None:
+    """Undo ``install``. Iterators that exist, and so persistent workers, stay as they are."""
+    _patches.close()

@@ -1,0 +1,58 @@
+"""Gives each forked worker its own offset in the files that were open for reading.
+
+A fork shares offsets, so one worker's seek moves another's read. Readers of zip, tar and npz then
+return the wrong record without an error.
+"""
+
+import contextlib
+import fcntl
+import os
+import stat
+
+from loaderproof.linux.procfs import ProcFS
+from loaderproof.loader.stats import log
+
+Offsets = dict[int, tuple[int, int]]  # by descriptor: the inode, and the offset
+
+
+def record() -> Offsets:
+    """Called before the fork: a buffered reader trusts the offset to be where it left it."""
+    offsets = {}
+    for fd in ProcFS().numbers("self/fd") or ():
+        with contextlib.suppress(OSError):
+            if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+                status = os.fstat(fd)
+                if stat.S_ISREG(status.st_mode):
+                    offsets[fd] = status.st_ino, os.lseek(fd, 0, os.SEEK_CUR)
+    return offsets
+
+
+def _reopen(fd: int, offset: int) -> None:
+    own = os.open(f"/proc/self/fd/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL) & ~os.O_NOFOLLOW)
+    try:
+        os.lseek(own, offset, os.SEEK_SET)
+        os.dup2(own, fd, os.get_inheritable(fd))
+    finally:
+        os.close(own)
+
+
+def _still_is(fd: int, inode: int) -> bool:
+    with contextlib.suppress(OSError):
+        return os.fstat(fd).st_ino == inode
+    return False
+
+
+def separate(offsets: Offsets, *, warn: bool) -> None:
+    for fd, (inode, offset) in offsets.items():
+        try:
+            if _still_is(fd, inode):
+                _reopen(fd, offset)
+        except OSError as error:
+            if warn:
+                name = ProcFS().link(f"self/fd/{fd}") or f"descriptor {fd}"
+                log.warning(
+                    "DataLoader workers share their offset in %s, which can't be opened again "
+                    "(%s). If the dataset reads it, open it in each worker.",
+                    name,
+                    error.strerror,
+                )

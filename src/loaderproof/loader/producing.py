@@ -1,0 +1,63 @@
+"""Turns a fetch into what the worker sends: a batch, an error, or the end of a stream."""
+
+import functools
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from loaderproof.loader import compat, errors, packing, slabs, wire
+from loaderproof.loader.unpacking import Region
+
+
+class EndOfStream(Exception):  # noqa: N818
+    """Ours, so that no StopIteration of the dataset's or the collate function's passes for it."""
+
+
+class Product(NamedTuple):
+    kind: int
+    parcel: Region
+    digest: int  # 0 unless it was asked for
+
+
+END = Product(wire.END, b"", 1)
+
+
+class Producer:
+    def __init__(self, worker_id: int, use_slabs: bool) -> None:
+        self.lender = slabs.Lender(use_slabs)
+        self._worker_id = worker_id
+        self._content: Any = None
+        compat.replace_tensor_collation(functools.partial(packing.stack_into_slab, self.lender))
+
+    def produce(self, fetch: Callable[[], Any], *, digest: bool = False) -> Product:
+        try:
+            self._content = fetch()
+            return Product(wire.BATCH, *packing.pack(self._content, self.lender, digest=digest))
+        except EndOfStream:
+            return END
+        except BaseException as error:
+            return self.failure(error)
+
+    def failure(self, error: BaseException) -> Product:
+        self.lender.cancel_loans()
+        place = f"in DataLoader worker {self._worker_id}{errors.describe_sample(error)}"
+        self._content = errors.Captured.of(error, place)
+        parcel, _ = packing.pack(self._content, self.lender)
+        return Product(wire.ERROR, parcel, zlib.crc32(type(error).__name__.encode()))
+
+    def rehearse(self, fetch: Callable[[], Any]) -> Product:
+        """Produce what has been delivered before, only to compare it."""
+        enabled, self.lender.enabled = self.lender.enabled, False
+        try:
+            return self.produce(fetch, digest=True)
+        finally:
+            self.lender.enabled = enabled
+            self.let_go()
+
+    def repack_without_slabs(self) -> Region:
+        self.lender.enabled = False
+        return packing.pack(self._content, self.lender)[0]
+
+    def let_go(self) -> None:
+        """Of the last batch, whose slabs can't be reused until then."""
+        self._content = None

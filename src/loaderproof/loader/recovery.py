@@ -1,0 +1,122 @@
+"""What follows a worker's death: a replacement, a substitute for a sample, or an error.
+
+A recovery's warning waits briefly for the replacement's word on whether it resumed exactly.
+"""
+
+import dataclasses
+import pickle
+
+from loaderproof.loader import diagnose, wire
+from loaderproof.loader.diagnose import Death
+from loaderproof.loader.job import Job
+from loaderproof.loader.ledger import Ledger, Lost, Task
+from loaderproof.loader.noticeboard import IDLE, RESUMING, STARTING, WHOLE_BATCH
+from loaderproof.loader.stats import log
+
+_WARNING_DELAY_SECONDS = 2.0
+_FAILED_STARTS = 2  # an exit status is the program's own decision, and a spawn takes seconds
+_FORK_DEADLOCK = (
+    "It waits for a thread that it does not have. A fork has only one thread, so a lock that "
+    "another held at the fork stays held, and an OpenMP pool that the trainer has used is gone. "
+    "Make such locks and pools in worker_init_fn, or pass multiprocessing_context='spawn'."
+)
+
+
+@dataclasses.dataclass
+class _Case:
+    """One worker id, from a death until its replacement has taken over."""
+
+    label: str
+    story: str
+    warning: str  # not yet logged
+    stack: str
+    attempt: int = 0
+    waited: float = 0
+
+
+class Recovery:
+    def __init__(self, job: Job, ledger: Ledger, *, forks: bool) -> None:
+        self._job = job
+        self._ledger = ledger
+        self._forks = forks
+        self._cases: dict[int, _Case] = {}
+
+    def attempt_of(self, worker: int) -> int:
+        return self._cases[worker].attempt if worker in self._cases else 0
+
+    def _lost(self, reason: str, stack: str = "") -> Lost:
+        return Lost(diagnose.with_stack(reason, stack), ends_stream=self._job.iterable)
+
+    def _condemn(self, task: Task) -> bool:
+        """Have the sample that keeps killing workers replaced, if that is wanted."""
+        position, condemned = diagnose.common_position(task.deaths), task.request.condemned
+        cap = 0 if self._job.iterable else self._job.options.replace_bad_samples
+        # Condemning WHOLE_BATCH has its samples fetched one by one, to show the guilty one.
+        if not cap or sum(p != WHOLE_BATCH for p in condemned) >= cap + 1:
+            return False
+        if position == WHOLE_BATCH and position in condemned:
+            return False
+        task.request = task.request._replace(condemned=(*condemned, position))
+        task.deaths.clear()
+        self._ledger.lanes[task.worker].deaths_in_a_row = 0
+        return True
+
+    def after_death(self, worker: int, label: str, pid: int | None, death: Death) -> None:
+        job, lane, earlier = self._job, self._ledger.lanes[worker], self._cases.get(worker)
+        self._warn(worker)
+        deadlocked_twice = death.deadlocked and lane.deadlocked
+        task = self._ledger.record_death(worker, death)
+        if task is None and death.task not in (STARTING, RESUMING):
+            death = dataclasses.replace(death, task=IDLE)
+        indices = pickle.loads(task.request.indices) if task else None
+        place = diagnose.describe_place(job, death.task, death.position, indices)
+        story, headline = f"{label} {death.cause} {place}.", diagnose.headline(pid, death)
+        failed_start = death.task == STARTING and (death.exitcode or 0) > 0
+        limit = _FAILED_STARTS if failed_start else 2 * (job.options.max_retries + 1)
+        out_of_retries = task is not None and len(task.deaths) > job.options.max_retries
+        if deadlocked_twice or (death.deadlocked and out_of_retries):
+            lane.given_up = self._lost(story + f" {_FORK_DEADLOCK}" * self._forks, death.stack)
+        elif task and out_of_retries and not self._condemn(task):
+            story = diagnose.explain_lost_batch(job, task.deaths, indices)
+            self._ledger.settle(worker, self._lost(f"{headline}{label} {story}.", death.stack))
+        elif lane.deaths_in_a_row >= limit:
+            count = f"It has died {lane.deaths_in_a_row} times in a row without finishing a batch."
+            lane.given_up = self._lost(f"{headline}{story} {count}", death.stack)
+        else:
+            afresh = " from a new fork of the trainer as it is now," * (
+                death.deadlocked and self._forks
+            )
+            warning = f"{story} Replacing it{afresh} and redoing its work."
+            attempt = earlier.attempt if earlier else 0
+            attempt += death.task == RESUMING and not job.iterable  # which skips the canary
+            self._cases[worker] = _Case(label, story, warning, death.stack, attempt)
+            if not lane.owed:  # no replacement is needed yet
+                self._warn(worker)
+
+    def after_resuming(self, worker: int, label: str, ready: wire.Ready) -> None:
+        case = self._cases.setdefault(worker, _Case(label, f"{label} was restarted.", "", ""))
+        if ready.verdict == wire.TRY_AGAIN:
+            case.attempt += 1
+            return
+        if ready.verdict == wire.GIVE_UP:
+            self._ledger.lanes[worker].given_up = self._lost(f"{case.story} {ready.note}")
+        else:
+            if ready.note:
+                case.warning = f"{case.warning or f'{case.label} has been replaced.'} {ready.note}"
+            self._warn(worker)
+        del self._cases[worker]
+
+    def _warn(self, worker: int) -> None:
+        if (case := self._cases.get(worker)) and case.warning:
+            text, case.warning, case.stack = diagnose.with_stack(case.warning, case.stack), "", ""
+            log.warning("%s", text)
+
+    def note_waiting(self, seconds: float) -> None:
+        for worker, case in self._cases.items():
+            case.waited += seconds
+            if case.waited >= _WARNING_DELAY_SECONDS:
+                self._warn(worker)
+
+    def flush(self) -> None:
+        for worker in list(self._cases):
+            self._warn(worker)

@@ -1,0 +1,49 @@
+"""A loader's counters."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+log = logging.getLogger("loaderproof")
+
+Replacement = tuple[Any, Any, str]  # the bad index, its substitute, and what was wrong
+
+
+@dataclasses.dataclass
+class Stats:
+    """Totals over all of a loader's epochs."""
+
+    respawns: int = 0
+    wait_seconds: float = 0.0
+    replaced_samples: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
+    # By repr, since an index need not be hashable.
+    _bad: set[str] = dataclasses.field(default_factory=set, init=False, repr=False)
+
+
+def stats_of(loader: object) -> Stats:
+    stats: Stats = vars(loader).setdefault("_loaderproof_stats", Stats())
+    return stats
+
+
+class StatsAttribute:
+    """Not a property, so that a subclass can still set a ``stats`` of its own."""
+
+    def __get__(self, loader: object, kind: type | None = None) -> Stats:
+        return Stats() if loader is None else stats_of(loader)
+
+
+def record_replacements(stats: Stats, replacements: Sequence[Replacement], cap: int) -> None:
+    """Record all of one batch's, or raise and record none."""
+    new = {repr(bad): (other, why) for bad, other, why in replacements}
+    new = {bad: rest for bad, rest in new.items() if bad not in stats._bad}
+    if len(stats._bad) + len(new) > cap:
+        bad, (_, why) = new.popitem()
+        raise RuntimeError(
+            f"More samples are bad than replace_bad_samples={cap} allows. The last, at index "
+            f"{bad}, {why}."
+        )
+    for bad, (other, why) in new.items():
+        log.warning("The sample at index %s %s. Using index %r in its place.", bad, why, other)
+    stats._bad.update(new)
+    stats.replaced_samples += [(bad, other) for bad, other, _ in replacements]

@@ -1,0 +1,222 @@
+"""A worker's side of an IterableDataset, and how a replacement finds its place in the stream.
+
+A lap is one worker's pass over its stream in one epoch. The worker keeps a digest of each lap so
+far. A replacement goes back to some earlier point, runs forward to where its predecessor was, and
+carries on only if the digest is the same. If not, its dataset is spoilt, and the next replacement
+tries the next plan.
+"""
+
+import contextlib
+import functools
+import pickle
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from loaderproof.loader import compat, wire
+from loaderproof.loader.job import Job
+from loaderproof.loader.noticeboard import POSITION, WHOLE_BATCH
+from loaderproof.loader.producing import END, EndOfStream, Producer, Product
+from loaderproof.loader.randomness import RandomState
+
+_CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
+_SNAPSHOT_SHARE = 0.05
+
+_TRUSTED = (
+    "Its stream was resumed from the dataset's state_dict. That could not be verified, because "
+    "the stream differs from run to run."
+)
+_NEW_COPY = (
+    "Its earlier epochs could not be replayed, so it starts this one from a fresh copy of the "
+    "dataset, as a worker that is not persistent does."
+)
+_RESTARTED = (
+    "Its place in the stream could not be verified, so it starts the stream again "
+    "(restart_streams=True). Samples may repeat or be missing in this epoch."
+)
+_UNVERIFIABLE = (
+    "Its stream can't be resumed: when it was replayed, it differed from what had been delivered, "
+    "so going on could repeat or skip samples. Make the dataset deterministic, give it state_dict "
+    "and load_state_dict, or pass restart_streams=True to start that worker's stream again."
+)
+
+_Plan = tuple[Callable[[], bool], str]  # a way to resume, and what the user must be told of it
+
+
+class _Lap(NamedTuple):
+    epoch: int
+    seed: int | None
+    samples: int = 0
+    batches: int = 0  # errors and the end count too
+    first_digest: int = 0
+    digest: int = 0
+
+
+class _Snapshot(NamedTuple):
+    number: int  # of the lap
+    lap: _Lap
+    random: dict[str, bytes]
+    states: bytes  # the dataset's and its iterator's, pickled
+
+
+def _is_stateful(value: object) -> bool:
+    has_both = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    return has_both and not isinstance(value, torch.nn.Module)  # whose state is its weights
+
+
+class Stream:
+    def __init__(self, job: Job, producer: Producer, whereabouts: memoryview) -> None:
+        self._job = job
+        self._producer = producer
+        self._whereabouts = whereabouts
+        self._random = RandomState(job.dataset, job.collate_fn)
+        self._number = -1
+        self._snapshots = 0
+        self._next_snapshot = 0.0
+        self._begin(_Lap(epoch=-1, seed=None))
+
+    def _begin(self, lap: _Lap) -> None:
+        self._lap = lap
+        self._iterator: Iterator[Any] | None = None
+        self._exhausted = self._ended = False
+
+    def _open(self) -> Iterator[Any]:
+        if self._iterator is None:
+            self._iterator = iter(())  # for good, if the dataset refuses
+            if self._lap.seed is not None:
+                compat.seed_datapipe(self._job.dataset, self._lap.seed)
+            self._iterator = iter(self._job.dataset)
+        return self._iterator
+
+    def _fetch(self) -> Any:
+        job = self._job
+        samples: list[Any] = []
+        iterator, size = self._open(), job.batch_size or 1
+        try:
+            while len(samples) < size and not self._exhausted:
+                self._whereabouts[POSITION] = self._lap.samples + len(samples)
+                samples.append(next(iterator))
+        except StopIteration:
+            self._exhausted = True
+        finally:
+            self._lap = self._lap._replace(samples=self._lap.samples + len(samples))
+        self._whereabouts[POSITION] = WHOLE_BATCH
+        if not samples or (job.drop_last and len(samples) < size):
+            raise EndOfStream
+        return job.collate_fn(samples if job.batched else samples[0])
+
+    def _count(self, product: Product) -> None:
+        lap = self._lap
+        digest = zlib.crc32(product.digest.to_bytes(4, "big"), lap.digest)
+        first = lap.first_digest if lap.batches else digest
+        self._lap = _Lap(lap.epoch, lap.seed, lap.samples, lap.batches + 1, first, digest)
+        self._ended = product.kind == wire.END
+
+    def _random_state(self) -> dict[str, bytes]:
+        self._random.changes()
+        return self._random.latest
+
+    def answer(self, request: wire.Request) -> wire.Answer:
+        changes = {}
+        if request.epoch != self._lap.epoch:
+            self._number += 1
+            self._begin(_Lap(request.epoch, request.seed))
+            self._random.search()
+            changes["random at the lap's start"] = pickle.dumps(self._random_state())
+        if self._ended:
+            return wire.Answer(END.kind, END.parcel, {}, [])
+        product = self._producer.produce(self._fetch, digest=True)
+        self._count(product)
+        changes[f"lap {self._number}"] = pickle.dumps(tuple(self._lap))
+        if product.kind == wire.BATCH and (snapshot := self._snapshot()):
+            self._snapshots += 1  # two are kept: only the older can be checked against a batch
+            changes[f"snapshot {self._snapshots % 2}"] = snapshot
+        return wire.Answer(product.kind, product.parcel, changes, [])
+
+    def _snapshot(self) -> bytes | None:
+        dataset, began = self._job.dataset, time.monotonic()
+        holders: list[Any] = [dataset, None if self._iterator is dataset else self._iterator]
+        # At its end, a dataset may already have reset itself for the next epoch.
+        if self._exhausted or began < self._next_snapshot or not any(map(_is_stateful, holders)):
+            return None
+        snapshot = None
+        with contextlib.suppress(Exception):  # then the stream is replayed instead
+            states = [(holder.state_dict(),) if _is_stateful(holder) else () for holder in holders]
+            frozen = pickle.dumps(states)
+            snapshot = pickle.dumps(
+                _Snapshot(self._number, self._lap, self._random_state(), frozen)
+            )
+        cost = time.monotonic() - began
+        if cost > _CHEAP_SNAPSHOT_SECONDS and self._lap.batches > 1:
+            self._next_snapshot = began + cost / _SNAPSHOT_SHARE
+        return snapshot
+
+    def _run_up_to(self, goal: _Lap, *, verify: bool = True) -> bool:
+        while self._lap.batches < goal.batches:
+            self._count(self._producer.rehearse(self._fetch))
+            if verify and self._lap.first_digest != goal.first_digest:
+                return False
+        is_same, self._lap = self._lap.digest == goal.digest, goal
+        return is_same or not verify
+
+    def _replay(self, laps: list[_Lap], random_state: dict[str, bytes]) -> bool:
+        self._random.restore(random_state)
+        for lap in laps:
+            self._begin(_Lap(lap.epoch, lap.seed))
+            if not self._run_up_to(lap):
+                return False
+        return True
+
+    def _load(self, snapshot: _Snapshot, goal: _Lap, *, verify: bool) -> bool:
+        self._begin(snapshot.lap)
+        try:
+            of_dataset, of_iterator = pickle.loads(snapshot.states)
+            if of_dataset:
+                self._job.dataset.load_state_dict(*of_dataset)
+            iterator: Any = self._open()
+            if of_iterator:
+                iterator.load_state_dict(*of_iterator)
+        except Exception:
+            return False
+        self._random.restore(snapshot.random)
+        return self._run_up_to(goal, verify=verify)
+
+    def _start_afresh(self, random_state: dict[str, bytes]) -> bool:
+        self._random.restore(random_state)  # or it would draw what its first epoch drew
+        return True
+
+    def _plans(self, start: wire.Start, laps: list[_Lap]) -> list[_Plan]:
+        """The best first."""
+        last, plan = laps[-1], functools.partial
+        at_start = pickle.loads(start.checkpoint["random at the lap's start"])
+        saved = [pickle.loads(v) for k, v in start.checkpoint.items() if k.startswith("snapshot ")]
+        snapshots = sorted((s for s in saved if s.number == self._number), key=lambda s: s.lap)
+        checkable = [s for s in snapshots if s.lap.batches < last.batches]
+        plans: list[_Plan] = [(plan(self._load, s, last, verify=True), "") for s in checkable[-1:]]
+        plans.append((plan(self._replay, [last], at_start), ""))
+        if len(laps) > 1:  # the dataset may count its epochs
+            plans.append((plan(self._replay, laps, {}), ""))
+        if last.epoch != start.epoch:
+            return [*plans, (plan(self._start_afresh, at_start), _NEW_COPY)]
+        plans += [(plan(self._load, s, last, verify=False), _TRUSTED) for s in snapshots[-1:]]
+        if self._job.options.restart_streams:
+            plans.append((plan(self._start_afresh, at_start), _RESTARTED))
+        return plans
+
+    def resume(self, start: wire.Start) -> wire.Ready:
+        laps: list[_Lap] = []
+        while record := start.checkpoint.get(f"lap {len(laps)}"):
+            laps.append(_Lap(*pickle.loads(record)))
+        if not laps:
+            return wire.Ready(wire.RESUMED, "It had delivered nothing, so its stream starts again.")
+        self._number = len(laps) - 1
+        plans = self._plans(start, laps)
+        attempt, caveat = plans[min(start.attempt, len(plans) - 1)]
+        if attempt():
+            return wire.Ready(wire.RESUMED, caveat)
+        if start.attempt + 1 < len(plans):
+            return wire.Ready(wire.TRY_AGAIN, "")
+        return wire.Ready(wire.GIVE_UP, _UNVERIFIABLE)

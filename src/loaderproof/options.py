@@ -1,0 +1,55 @@
+"""What can be set beyond torch's arguments. ``DataLoader`` describes each option."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _is_seconds(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    max_retries: int = 3
+    shutdown_timeout: float = 0.5
+    stall_timeout: float | None = None
+    replace_bad_samples: int = 0
+    restart_streams: bool = False
+
+    def __post_init__(self) -> None:
+        stall = self.stall_timeout
+        for name, is_valid, expected in (
+            ("max_retries", _is_count(self.max_retries), "an integer of 0 or more"),
+            ("shutdown_timeout", _is_seconds(self.shutdown_timeout), "a finite number of seconds"),
+            (
+                "stall_timeout",
+                stall is None or (_is_seconds(stall) and stall > 0),
+                "a finite number of seconds above 0, or None",
+            ),
+            (
+                "replace_bad_samples",
+                _is_count(self.replace_bad_samples),
+                "the most samples to replace, an integer of 0 or more",
+            ),
+            ("restart_streams", type(self.restart_streams) is bool, "True or False"),
+        ):
+            if not is_valid:
+                raise ValueError(f"{name} must be {expected}, not {getattr(self, name)!r}")
+
+    @classmethod
+    def named(cls, options: Mapping[str, Any]) -> "Options":
+        for name in options.keys() - NAMES:
+            close = difflib.get_close_matches(name, NAMES, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(NAMES)}"
+            raise TypeError(f"there is no option {name!r}; {hint}")
+        return cls(**options)
+
+
+NAMES = tuple(field.name for field in dataclasses.fields(Options))

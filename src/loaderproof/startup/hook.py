@@ -1,0 +1,92 @@
+"""Calls ``loaderproof.install`` as soon as torch has been imported, and never imports it itself.
+
+Any Python 3.7 or later may run this file, with or without loaderproof on its path.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # every interpreter's start would pay for importing typing
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _import_loaderproof() -> Any:
+    import importlib
+    import importlib.util
+
+    if importlib.util.find_spec("loaderproof") is None:
+        package = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
+        spec: Any = importlib.util.spec_from_file_location("loaderproof", package)
+        sys.modules["loaderproof"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["loaderproof"])
+    return importlib.import_module("loaderproof")
+
+
+def _install(text: str) -> None:
+    import json
+    import logging
+    import warnings
+
+    try:
+        settings = json.loads(text)
+        _import_loaderproof().install(**settings["options"])
+    except Exception as error:
+        message = f"loaderproof can't harden DataLoaders in {sys.executable}: {error!r}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return
+    if settings["verbose"]:
+        log, handler = logging.getLogger("loaderproof"), logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("loaderproof[%(process)d]: %(message)s"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+
+
+class _AfterTorch:
+    def __init__(self, settings: str) -> None:
+        self.loaderproof_settings = settings
+        self._searching = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name != "torch" or self._searching:
+            return None
+        import importlib.util
+
+        self._searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec and spec.loader:
+            # Libraries look torch up without importing it, so wait for it to be executed.
+            spec.loader = _Loader(spec.loader, self)
+        return spec
+
+
+class _Loader:
+    def __init__(self, real: Any, finder: _AfterTorch) -> None:
+        self._real = real
+        self._finder = finder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._real
+        self._real.exec_module(module)
+        _install(self._finder.loaderproof_settings)
+
+
+def arm() -> None:
+    settings = os.environ.get("LOADERPROOF_RUN")
+    if not settings or any(hasattr(finder, "loaderproof_settings") for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, _AfterTorch(settings))
+    if "torch" in sys.modules:
+        _install(settings)
+
+
+arm()
