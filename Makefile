@@ -11,8 +11,8 @@ check: $(READY)
 		--compare-loader torch.utils.data:DataLoader \
 		--compare-monitor fixtures.psutil_logger:sample $(ARGS)
 
-test: $(READY)
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+test: $(VENV)/.frameworks
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -41,6 +41,10 @@ $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.frameworks: $(READY)
+	$(BIN)/pip install --quiet --no-compile --editable '.[frameworks]'
 	touch $@
 
 clean:

@@ -1,7 +1,11 @@
 import gc
+import multiprocessing
+import re
 
 import psutil
 import pytest
+
+multiprocessing.set_forkserver_preload(["loaderproof.loader.spawner"])  # or each imports torch
 
 
 @pytest.fixture(autouse=True)
@@ -10,6 +14,5 @@ def _no_process_is_left():
     yield
     gc.collect()
     new = set(psutil.Process().children()) - before
-    assert [
-        p for p in new if p.status() == "zombie" or "resource_tracker" not in str(p.cmdline())
-    ] == []
+    servers = re.compile("resource_tracker|forkserver")  # multiprocessing's own, started once
+    assert [p for p in new if p.status() == "zombie" or not servers.search(str(p.cmdline()))] == []

@@ -1,10 +1,11 @@
 import ctypes
+import itertools
 import multiprocessing
 import os
+import random
 import signal
-import sys
-import threading
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -109,49 +110,68 @@ def test_recovery_works_when_the_trainer_ignores_sigchld():
         signal.signal(signal.SIGCHLD, previous)
 
 
-def fail_with(error):
-    def make(index):
-        if index == 1:
-            raise error
-        return index
-
-    return make
+MODULE_GENERATOR = np.random.default_rng(5)
 
 
-def local_error():
-    class LocalError(Exception):
-        pass
+class Lazy:
+    __slots__ = ("generator",)
 
-    return LocalError("can't be imported")
-
-
-class CannotBeLoaded:
-    def __reduce__(self):
-        return int, ("not a number",)
+    def __call__(self):
+        if not hasattr(self, "generator"):
+            self.generator = random.Random(torch.initial_seed())
+        return self.generator.random()
 
 
-@pytest.mark.parametrize(
-    ("make", "kind", "text"),
-    [
-        (fail_with(KeyError("absent")), KeyError, "absent"),
-        (fail_with(StopIteration()), RuntimeError, "StopIteration"),
-        (fail_with(local_error()), Exception, "can't be imported"),
-        (lambda i: sys.exit(4) if i == 1 else i, RuntimeError, "SystemExit"),
-        (lambda i: threading.Lock() if i == 1 else i, TypeError, "cannot pickle"),
-        (lambda i: CannotBeLoaded() if i == 1 else i, ValueError, "not a number"),
-    ],
-)
-def test_error_takes_the_place_of_its_batch(make, kind, text):
-    batches = iter(plain(Made(3, make)))
-    assert next(batches) == 0
-    with pytest.raises(kind, match=text):
-        next(batches)
-    assert list(batches) == [2]
+def from_module():
+    return MODULE_GENERATOR.random()
 
 
-def test_error_in_worker_init_fn_is_raised():
-    with pytest.raises(ZeroDivisionError):
-        list(plain(range(3), worker_init_fn=lambda _: 1 / 0))
+@pytest.mark.parametrize("draw", [Lazy(), from_module], ids=["made on first use", "module's"])
+def test_generators_out_of_plain_sight_are_restored_too(caplog, draw):
+    def stream(tripwire):
+        torch.manual_seed(0)
+        return list(plain(Made(9, lambda i: [tripwire.touch(i), draw()])))
+
+    assert stream(Tripwire([6])) == stream(Tripwire([]))
+    (warning,) = caplog.messages
+    assert warning.endswith("Replacing it and redoing its work.")
+
+
+@pytest.mark.parametrize("draw", [itertools.count().__next__, random.SystemRandom().random])
+def test_state_that_cannot_be_restored_is_owned_up_to_in_the_warning(caplog, draw):
+    tripwire = Tripwire([6])
+    samples = list(plain(Made(9, lambda i: [tripwire.touch(i), draw()])))
+    assert [index for index, _ in samples] == list(range(9))
+    (warning,) = caplog.messages
+    assert "killed by SIGKILL in the sample at index 6" in warning
+    assert "can't be shown to be the same" in warning
+
+
+def test_earlier_sample_that_has_turned_fatal_does_not_block_recovery(caplog):
+    killed = Tripwire([6])
+    fatal = Tripwire(range(6), times=9)
+    samples = Made(9, lambda i: fatal.touch(i) if killed.is_spent else killed.touch(i))
+    assert list(plain(samples)) == list(range(9))
+    assert "while catching up" in caplog.messages[-1]
+    assert "can't be shown to be the same" in caplog.messages[-1]
+
+
+def test_counters_add_up_over_epochs():
+    tripwire = Tripwire([1, 3])
+    loader = plain(Made(4, tripwire.touch))
+    assert (loader.stats.respawns, loader.stats.wait_seconds) == (0, 0)
+    list(loader)
+    waited = loader.stats.wait_seconds
+    tripwire.rearm()
+    list(loader)
+    assert loader.stats.respawns == 4
+    assert loader.stats.wait_seconds > waited > 0
+
+
+def test_subset_does_not_hide_the_fatal_index():
+    subset = torch.utils.data.Subset(Made(9, Tripwire([7]).touch), [5, 6, 7])
+    with pytest.raises(RuntimeError, match="in the sample at index 2, on its only attempt"):
+        list(DataLoader(subset, 3, num_workers=1, max_retries=0))
 
 
 def _count_batches():

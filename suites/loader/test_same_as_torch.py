@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import itertools
 import multiprocessing
+import os
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader as Stock
+from torch.utils.data import datapipes
 
 from fixtures.checks import assert_same
-from fixtures.datasets import Augmented, Made, Tripwire, large
+from fixtures.datasets import Augmented, Dealt, Made, Tripwire, large
 from loaderproof import DataLoader
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -43,26 +45,32 @@ def test_constructor_begins_with_torchs():
     assert described(DataLoader)[: len(described(Stock))] == described(Stock)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     size=st.integers(1, 30),
     kills=st.sets(st.integers(0, 29), max_size=3),
     first_epoch=st.none() | st.integers(0, 4),
+    kind=st.sampled_from(["in order", "shuffled", "iterable"]),
+    batching=st.just((None, False)) | st.tuples(st.integers(1, 5), st.booleans()),
     options=st.fixed_dictionaries(
         {
-            "batch_size": st.integers(1, 5),
             "num_workers": st.integers(1, 3),
             "prefetch_factor": st.integers(1, 3),
-            "shuffle": st.booleans(),
-            "drop_last": st.booleans(),
             "persistent_workers": st.booleans(),
         }
     ),
 )
-def test_stream_is_the_same(size, kills, first_epoch, options):
+def test_stream_is_the_same(size, kills, first_epoch, kind, batching, options):
+    options = {**options, "batch_size": batching[0], "drop_last": batching[1]}
+    # How far torch's streams have got at a break depends on timing, once one of them has ended.
+    if kind == "iterable" and options["persistent_workers"] and options["num_workers"] > 1:
+        first_epoch = None
+
     def stream(cls, tripwire):
         torch.manual_seed(0)
-        loader = cls(Augmented(size, tripwire), **options)
+        samples = Augmented(size, tripwire)
+        dataset = Dealt(samples) if kind == "iterable" else samples
+        loader = cls(dataset, shuffle=kind == "shuffled", **options)
         epochs = [list(itertools.islice(loader, first_epoch)), list(loader)]
         return epochs, torch.rand(1)
 
@@ -104,6 +112,91 @@ def test_payload_is_the_same(make):
     options = {"batch_size": None, "num_workers": 2, "collate_fn": lambda sample: sample}
     ours = list(DataLoader(Made(6, make), **options))
     assert_same(ours, list(Stock(Made(6, make), **options)))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
+def test_nested_tensor(layout):
+    def nest(rows):
+        return torch.nested.nested_tensor(rows, layout=layout)
+
+    rows = [large(n)[: 1000 * n] for n in range(1, 25)]
+    batches = list(DataLoader(rows, 12, num_workers=1, collate_fn=nest))
+    assert [batch.layout for batch in batches] == [layout] * 2
+    assert_same([row for batch in batches for row in batch.unbind()], rows)
+
+
+def test_batch_over_2_gib():
+    size = 2**29 + 7
+    samples = Made(4, lambda i: torch.tensor(i + 1, dtype=torch.uint8).expand(size))
+    (batch,) = DataLoader(samples, 4, num_workers=1)
+    assert batch.nbytes > 2**31
+    assert batch[:, [0, size // 2, -1]].tolist() == [[n] * 3 for n in (1, 2, 3, 4)]
+
+
+class Pinnable:
+    def __init__(self, samples):
+        self.values, self.pinned = torch.stack(samples), False
+
+    def pin_memory(self):
+        self.pinned = True
+        return self
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_pin_memory_reaches_tensors_and_custom_batches(monkeypatch, workers):
+    if not torch.accelerator.is_available():
+        monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
+        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: t.clone().as_subclass(Tagged))
+        monkeypatch.setattr(Tagged, "is_pinned", lambda _: True, raising=False)
+
+    def collate(samples):
+        return {"custom": Pinnable(samples), "plain": [samples[0]]}
+
+    options = {"num_workers": workers, "collate_fn": collate, "pin_memory": True}
+    batches = list(DataLoader(Made(4, large), 2, **options))
+    assert [(b["custom"].pinned, b["plain"][0].is_pinned()) for b in batches] == [(True, True)] * 2
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("kind", ["iter", "map"])
+def test_datapipe_is_sharded_and_shuffled_the_same(kind, persistent):
+    def stream(cls, tripwire):
+        torch.manual_seed(0)
+        pipe = datapipes.map.SequenceWrapper(range(30)).map(tripwire.touch)
+        if kind == "iter":
+            pipe = datapipes.iter.IterableWrapper(range(30)).shuffle().sharding_filter()
+            pipe = pipe.map(tripwire.touch)
+        loader = cls(pipe, 2, shuffle=True, num_workers=2, persistent_workers=persistent)
+        first = list(loader)
+        tripwire.rearm()
+        return first, list(loader)
+
+    assert_same(stream(DataLoader, Tripwire([7, 20])), stream(Stock, Tripwire([])))
+
+
+def test_stream_that_is_longer_than_its_len_gets_torchs_warning():
+    class Understated(Dealt):
+        def __len__(self):
+            return 2
+
+    loader = DataLoader(Understated(range(3)), None, num_workers=1)
+    len(loader)
+    with pytest.warns(UserWarning, match="but 3 samples have been fetched") as caught:
+        list(loader)
+    assert len(caught) == 1
+
+
+def test_workers_can_be_watched_like_torchs():
+    batches = iter(DataLoader(Made(2, lambda _: os.getpid()), None, num_workers=2))
+    workers = batches._workers
+    assert [worker.is_alive() for worker in workers] == [True, True]
+    assert list(batches) == [worker.pid for worker in workers]
+    for worker in workers:
+        worker.join()
+        assert not worker.is_alive()
+        assert worker.exitcode is not None
 
 
 @pytest.mark.parametrize("rows", [4, 40_000])
@@ -197,9 +290,14 @@ def test_manager_proxy_works_in_workers():
         {"shutdown_timeout": float("nan")},
         {"shutdown_timeout": "1"},
         {"prefetch_factor": 0},
+        {"stall_timeout": 0},
+        {"stall_timeout": 1, "num_workers": 0},
+        {"replace_bad_samples": True},
+        {"replace_bad_samples": 1, "dataset": Dealt(())},
+        {"restart_streams": "yes"},
     ],
-    ids=str,
+    ids=" ".join,
 )
 def test_bad_option_is_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
-        DataLoader(range(3), num_workers=1, **option)
+        DataLoader(**{"dataset": range(3), "num_workers": 1, **option})

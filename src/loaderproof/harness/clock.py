@@ -8,6 +8,7 @@ subject that spins is caught by a second, generous limit on wall time, sized fro
 import dataclasses
 import time
 
+_WARM_UP_SECONDS = 60
 _MAX_TICK = 0.25  # a longer gap means that the keeper itself was not running
 
 
@@ -20,8 +21,13 @@ class Moment:
 class Clock:
     def __init__(self, floor: float) -> None:
         self.now = Moment(0, 0)
-        self._allowance = 15 + 10 * floor
+        self._base_allowance = 15 + 10 * floor
+        self._allowance = self._base_allowance + _WARM_UP_SECONDS
         self._last = time.monotonic()
+
+    def end_warm_up(self) -> None:
+        """Its cost is part of the floor: a subject that spawns pays it again in each epoch."""
+        self._allowance = self._base_allowance + 3 * self.now.wall
 
     def tick(self, busy: bool) -> None:
         last, self._last = self._last, time.monotonic()

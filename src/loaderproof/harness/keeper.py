@@ -207,6 +207,7 @@ class Keeper:
         stage = self._stage
         try:
             if point == "start":
+                stage.clock.end_warm_up()
                 stage.wait_for_quiet()
                 self._baseline = census.take(self._tree, stage.sandbox, visitor.pipe)
             elif point in ("done", "final"):

@@ -85,9 +85,12 @@ class Fetcher:
         """The index that was used, and its sample."""
         dataset = self._job.dataset
         get = (lambda i: dataset.__getitems__([i])) if in_bulk else dataset.__getitem__
-        failure: Exception = RuntimeError("the sample keeps killing or stalling its worker")
-        why = "keeps killing or stalling its worker"
-        if not deaths:
+        if deaths:
+            why = "keeps killing or stalling its worker"
+            failure: Exception = RuntimeError(
+                f"The sample at index {index!r} {why}, and no substitute could be loaded."
+            )
+        else:
             try:
                 return index, get(index)
             except Exception as error:

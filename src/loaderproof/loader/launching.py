@@ -16,6 +16,7 @@ class Child:
     pid: int | None = None
     exitcode: int | None = None
     failure: str = ""  # why it has no exit code, though it is gone
+    is_watched: bool = True  # if not, its end will never be reported
 
     @property
     def has_ended(self) -> bool:
@@ -49,5 +50,7 @@ class Launcher(abc.ABC):
 
     def await_end(self, child: Child) -> None:
         deadline = time.monotonic() + EXIT_SECONDS
-        while self.alive and not child.has_ended and time.monotonic() < deadline:
+        while self.alive and child.is_watched and not child.has_ended:
+            if time.monotonic() > deadline:
+                return
             self.await_news()

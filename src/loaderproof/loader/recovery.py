@@ -14,6 +14,7 @@ from loaderproof.loader.noticeboard import IDLE, RESUMING, STARTING, WHOLE_BATCH
 from loaderproof.loader.stats import log
 
 _WARNING_DELAY_SECONDS = 2.0
+_FATAL_SUBSTITUTES = 3
 _FAILED_STARTS = 2  # an exit status is the program's own decision, and a spawn takes seconds
 _FORK_DEADLOCK = (
     "It waits for a thread that it does not have. A fork has only one thread, so a lock that "
@@ -52,9 +53,10 @@ class Recovery:
         position, condemned = diagnose.common_position(task.deaths), task.request.condemned
         cap = 0 if self._job.iterable else self._job.options.replace_bad_samples
         # Condemning WHOLE_BATCH has its samples fetched one by one, to show the guilty one.
-        if not cap or sum(p != WHOLE_BATCH for p in condemned) >= cap + 1:
+        chances = 1 if position == WHOLE_BATCH else _FATAL_SUBSTITUTES
+        if not cap or condemned.count(position) >= chances:
             return False
-        if position == WHOLE_BATCH and position in condemned:
+        if len({*condemned, position} - {WHOLE_BATCH}) > cap:
             return False
         task.request = task.request._replace(condemned=(*condemned, position))
         task.deaths.clear()

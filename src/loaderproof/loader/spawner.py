@@ -8,6 +8,7 @@ The first pickle is kept, so that a replacement sees the dataset as it was when 
 import contextlib
 import dataclasses
 import functools
+import io
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -18,12 +19,16 @@ from multiprocessing import context, forkserver, reduction, resource_tracker
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+import torch
+
 from loaderproof.linux import lifeline
 from loaderproof.loader import launching, wire, worker
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child
 from loaderproof.loader.noticeboard import Noticeboard
 from loaderproof.loader.stats import log
+
+_SERVER_IS_GONE = 255  # the exit code that multiprocessing then gives workers that still live
 
 _inherited: list[int] = []  # in a worker, while it unpickles its job
 
@@ -50,11 +55,23 @@ class _PickledJob:
 
     def __init__(self, job: Job) -> None:
         self.fds: dict[int, object] = {}
+        # Some are made just for the pickle, such as a generator's state, and own their descriptor.
+        storages = self._storages = list[object]()
+        file = io.BytesIO()
+        pickler: Any = reduction.ForkingPickler(file, 5)
+        reduce_storage = pickler.dispatch_table[torch.UntypedStorage]
+
+        def keep_and_reduce(storage: object) -> object:
+            storages.append(storage)
+            return reduce_storage(storage)
+
+        pickler.dispatch_table[torch.UntypedStorage] = keep_and_reduce
         context.set_spawning_popen(self)  # type: ignore[arg-type]
         try:
-            self.data = bytes(reduction.ForkingPickler.dumps(job, 5))
+            pickler.dump(job)
         finally:
             context.set_spawning_popen(None)
+        self.data = file.getvalue()
 
     def duplicate_for_child(self, fd: int) -> int:
         self.fds[fd] = _identity(fd)
@@ -119,6 +136,7 @@ class Spawner(launching.Launcher):
         self._job = job
         self._board = board
         self._context = start_context
+        self._uses_server = start_context.get_start_method() == "forkserver"
         self._original: _PickledJob | None = None
         self._launches = 0
         self._running: dict[Child, BaseProcess] = {}
@@ -168,7 +186,7 @@ class Spawner(launching.Launcher):
 
     def _start(self, process: BaseProcess, signals: worker.TrainerSignals) -> None:
         resource_tracker.ensure_running()  # these two must not inherit the mask
-        if self._context.get_start_method() == "forkserver":
+        if self._uses_server:
             forkserver.ensure_running()
         # Until the child has imported the main module, it has no handlers for them.
         signal.pthread_sigmask(signal.SIG_BLOCK, signals.not_for_workers)
@@ -186,10 +204,13 @@ class Spawner(launching.Launcher):
     def read_news(self) -> None:
         ready = self._sentinels_ready(0)
         for child, process in list(self._running.items()):
-            if process.exitcode is None and process.sentinel in ready and not _is_alive(process):
-                child.failure = "died of an unknown cause"  # something else has reaped it
-            child.exitcode = process.exitcode
-            if child.has_ended:
+            code = process.exitcode
+            if self._uses_server:
+                child.is_watched = code != _SERVER_IS_GONE
+            elif code is None and process.sentinel in ready:
+                child.is_watched = _is_our_child(process)  # something else may have reaped it
+            child.exitcode = code if child.is_watched else None
+            if child.has_ended or not child.is_watched:
                 del self._running[child]
                 with contextlib.suppress(ValueError):
                     process.close()
@@ -205,8 +226,7 @@ class Spawner(launching.Launcher):
         self._original = None
 
 
-def _is_alive(process: BaseProcess) -> bool:
-    """For a child of our own whose sentinel has closed, which comes a moment before its end."""
+def _is_our_child(process: BaseProcess) -> bool:
     try:
         os.waitid(os.P_PID, process.pid or 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

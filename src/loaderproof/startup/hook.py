@@ -17,7 +17,8 @@ def _import_loaderproof() -> Any:
     import importlib
     import importlib.util
 
-    if importlib.util.find_spec("loaderproof") is None:
+    found = importlib.util.find_spec("loaderproof")
+    if found is None or found.origin is None:  # or only a folder of that name, such as a clone
         package = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
         spec: Any = importlib.util.spec_from_file_location("loaderproof", package)
         sys.modules["loaderproof"] = importlib.util.module_from_spec(spec)

@@ -1,0 +1,155 @@
+"""The ledger and the slab leases, under any order of events."""
+
+import collections
+import ctypes
+import dataclasses
+import os
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from loaderproof.linux import memfd
+from loaderproof.loader import slabs, wire
+from loaderproof.loader.diagnose import Death
+from loaderproof.loader.ledger import Ledger
+
+SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+
+
+@dataclasses.dataclass
+class Answered:
+    value: tuple
+    changes: dict
+    is_void: bool
+    ends_stream: bool
+
+
+class LedgerMachine(RuleBasedStateMachine):
+    @initialize(
+        sizes=st.lists(st.integers(0, 5), min_size=1, max_size=3),
+        prefetch=st.integers(1, 3),
+        in_order=st.booleans(),
+        streams=st.booleans(),
+    )
+    def begin(self, sizes, prefetch, in_order, streams):
+        self.sizes, self.prefetch, self.in_order, self.streams = sizes, prefetch, in_order, streams
+        self.ledger = Ledger(len(sizes), prefetch, in_order, streams)
+        self.indices = iter(range(10**9 if streams else sum(sizes)))
+        self.answered = [0] * len(sizes)
+        self.delivered = []
+        for _ in range(prefetch * len(sizes)):
+            self.issue(None)
+
+    def issue(self, succeeding):
+        if (index := next(self.indices, None)) is not None:
+            self.ledger.issue(wire.Request(str(index).encode()), succeeding)
+
+    @precondition(lambda self: self.ledger.awaited_workers())
+    @rule(choice=st.integers(0, 5), interrupted=st.booleans())
+    def answer(self, choice, interrupted):
+        awaited = self.ledger.awaited_workers()
+        worker = awaited[choice % len(awaited)]
+        task, count = self.ledger.lanes[worker].owed[0], self.answered[worker]
+        is_over = self.streams and count >= self.sizes[worker]
+        self.answered[worker] += not is_over
+        value = (count, worker) if self.streams else (int(task.request.indices),)
+        outcome = Answered(value, {"count": self.answered[worker]}, is_over, is_over)
+        if interrupted:
+            task.outcome = outcome
+            self.ledger.repair()
+        else:
+            self.ledger.settle(worker, outcome)
+
+    @rule(choice=st.integers(0, 5))
+    def die(self, choice):
+        worker = choice % len(self.sizes)
+        owed = self.ledger.lanes[worker].owed
+        self.ledger.record_death(worker, Death("killed", owed[0].number if owed else -1, 0))
+        self.ledger.settle_without_worker(worker)
+
+    @rule(interrupted=st.booleans())
+    def deliver(self, interrupted):
+        if task := self.ledger.offer():
+            if not task.succeeded_by_another:
+                self.issue(task)
+                task.succeeded_by_another = True
+            if not interrupted:
+                task.delivered = True
+                self.delivered.append(task.outcome.value)
+
+    @invariant()
+    def checkpoint_is_current_and_prefetch_is_bounded(self):
+        assert [lane.checkpoint.get("count", 0) for lane in self.ledger.lanes] == self.answered
+        assert all(len(lane.owed) <= self.prefetch for lane in self.ledger.lanes)
+
+    def teardown(self):
+        if not hasattr(self, "ledger"):
+            return
+        while self.ledger.offer() or self.ledger.tasks:
+            self.deliver(False) if self.ledger.offer() else self.answer(0, False)
+        expected = [(index,) for index in range(sum(self.sizes))]
+        if self.streams:
+            expected = sorted((n, w) for w, size in enumerate(self.sizes) for n in range(size))
+        assert (self.delivered if self.in_order else sorted(self.delivered)) == expected
+
+
+class SlabMachine(RuleBasedStateMachine):
+    """Both ends in one process, with messages that take their time."""
+
+    def __init__(self):
+        super().__init__()
+        self.lender, self.borrower = slabs.Lender(True), slabs.Borrower()
+        self.results, self.orders = collections.deque(), collections.deque()
+        self.held, self.seen_by_forks, self.stamp = [], [], 0
+
+    @rule(sizes=st.lists(st.sampled_from([1, 2, 5]), max_size=2), kept=st.booleans())
+    def make_batch(self, sizes, kept):
+        stamps = []
+        for size in sizes:
+            self.stamp += 1
+            lease = self.lender.take(size * slabs.MIN_BYTES)
+            lease[0] = self.stamp
+            stamps.append((self.lender.lend(ctypes.addressof(lease)), self.stamp))
+            self.held += [(lease, self.stamp)] * kept  # by the collate function
+        new, lent, dropped = self.lender.finish_batch()
+        mappings = [memfd.map_file(fd) for fd in new.values()]
+        for fd in new.values():
+            os.close(fd)
+        result = wire.Result(wire.BATCH, b"", {}, [], list(new), lent, dropped)
+        self.results.append((result, mappings, stamps))
+
+    @precondition(lambda self: self.results)
+    @rule()
+    def receive(self):
+        result, mappings, stamps = self.results.popleft()
+        leases = self.borrower.accept(result, mappings)
+        self.held += [(leases[slab], stamp) for slab, stamp in stamps]
+
+    @precondition(lambda self: self.held)
+    @rule(choice=st.integers(0, 9))
+    def drop(self, choice):
+        del self.held[choice % len(self.held)]
+
+    @rule()
+    def fork(self):
+        slabs._current_era.clear()
+        mappings = self.borrower._mappings
+        for number, loan in self.borrower._loans.items():
+            if loan() is not None:
+                self.seen_by_forks.append((mappings[number], mappings[number][0]))
+
+    @rule(arrives=st.booleans())
+    def order(self, arrives):
+        self.orders.append(self.borrower.give_back())
+        while arrives and self.orders:
+            self.lender.take_back(*self.orders.popleft())
+
+    @invariant()
+    def nothing_that_can_be_seen_has_changed(self):
+        assert all(lease[0] == bytes([stamp]) for lease, stamp in self.held)
+        assert all(mapping[0] == stamp for mapping, stamp in self.seen_by_forks)
+
+
+TestLedger, TestSlabs = LedgerMachine.TestCase, SlabMachine.TestCase
+TestLedger.settings = TestSlabs.settings = SEEDED

@@ -1,0 +1,16 @@
+"""The catalogue's own workloads are map-style and forked. These are the other modes."""
+
+import pytest
+
+STREAMED = ["kill/worker-idle", "kill/again-*", "kill/*-always", "shutdown/ctrl-c-caught*"]
+SPAWNED = ["kill/worker-in-sample", "kill/trainer-worker-holds-gil", "shutdown/ctrl-c-in-worker-*"]
+
+
+@pytest.mark.loaderproof(loader="fixtures.modes:streaming", only=STREAMED, require="recovery")
+def test_iterable_dataset(fault_trial):
+    fault_trial.check()
+
+
+@pytest.mark.loaderproof(loader="fixtures.modes:spawning", only=SPAWNED, require="recovery")
+def test_spawn(fault_trial):
+    fault_trial.check()
