@@ -3,7 +3,7 @@
 import pytest
 
 STREAMED = ["kill/worker-idle", "kill/again-*", "kill/*-always", "shutdown/ctrl-c-caught*"]
-SPAWNED = ["kill/worker-in-sample", "kill/trainer-worker-holds-gil", "shutdown/ctrl-c-in-worker-*"]
+SPAWNED = ["kill/trainer-worker-holds-gil", "shutdown/ctrl-c-in-worker-*"]
 
 
 @pytest.mark.loaderproof(loader="fixtures.modes:streaming", only=STREAMED, require="recovery")

@@ -23,12 +23,11 @@ print(type(batches).__name__, batches._options.max_retries, type(torch.__loader_
 @pytest.mark.parametrize(
     ("shell", "first"),
     [
-        ('PYTHONPATH= "$0" -I -c "$1"', ""),
-        ('"$0" -c "$1"', "from loaderproof.loader import spawner"),
+        ('PYTHONPATH= "$0" -I -c "$1"', "from loaderproof.loader import spawner"),
         # No .pth file is read, so loaderproof is as good as not installed.
         ('PYTHONPATH="$PYTHONPATH:$2" "$0" -S -c "import sitecustomize; $1"', ""),
     ],
-    ids=["PYTHONPATH ignored", "our import comes first", "another environment"],
+    ids=["PYTHONPATH ignored, and our import comes first", "another environment"],
 )
 def test_child_interpreter_is_hardened_once_it_imports_torch(tmp_path, shell, first):
     arguments = (sys.executable, PROBE.format(first=first), sysconfig.get_path("purelib"))

@@ -86,9 +86,9 @@ def test_offline_the_other_rows_run_and_the_missing_one_says_why(cache, monkeypa
     assert "psutil.AccessDenied" in out
 
 
-def test_own_python_in_which_the_bug_is_fixed_is_no_success(cache, capsys):
-    assert main(["repro", "eintr", "--trials", "1", "--python", sys.executable]) == 1
-    assert "<- the bug did not show" in capsys.readouterr().out
+def test_own_python_stands_in_for_the_old_release(cache, capsys):
+    assert main(["repro", "proc-denied", "--trials", "1", "--python", sys.executable]) == 0
+    assert f"old    {TODAY.label}  bug in  1 of 1" in capsys.readouterr().out
     assert not cache.exists()
 
 

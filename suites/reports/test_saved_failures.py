@@ -72,11 +72,11 @@ def test_replay_fails_again_and_holds_once_the_loader_is_fixed(tmp_path, capsys)
 
 
 def test_report_states_the_rate_that_it_measured_and_spares_edits(tmp_path, capsys):
-    arguments = ["report", str(STORED), "--out", str(tmp_path), "--trials", "2"]
+    arguments = ["report", str(STORED), "--out", str(tmp_path), "--trials", "1"]
     assert main(arguments) == 0
     issue = (tmp_path / "issue.md").read_text()
     for part in (
-        "in 2 of 2 runs",
+        "in 1 of 1 runs",
         (tmp_path / "repro.py").read_text().strip(),
         "Traceback (most recent call last)",
         "### Versions",

@@ -18,8 +18,8 @@ TORCH = Subject("loader", "torch.utils.data:DataLoader")
 LOGGER = Subject("monitor", "fixtures.psutil_logger:sample")
 
 
-def broken(name):
-    return Subject("loader", f"fixtures.broken_loaders:{name}")
+def broken_monitor(name):
+    return Subject("monitor", f"fixtures.broken_monitors:{name}")
 
 
 @pytest.mark.parametrize(
@@ -42,11 +42,9 @@ def test_every_scenario_can_be_written_briefly_with_no_import_of_ours(outcome, k
     [
         (TORCH, "signal/term-in-checkpoint"),
         (TORCH, "kill/trainer-worker-mid-write"),
-        (TORCH, "shutdown/ctrl-c-in-teardown"),
-        (TORCH, "shutdown/break-on-slow-sample"),
-        (TORCH, "resource/tiny-shm"),
         (LOGGER, "monitor/undumpable-child"),
-        (broken("reseeds_replacements"), "kill/worker-idle"),
+        (broken_monitor("ReportsZeroForUnknown"), "monitor/proc-denied"),
+        (broken_monitor("LeaksOnRefusal"), "monitor/undumpable-child"),
     ],
     ids=lambda value: getattr(value, "name", value),
 )

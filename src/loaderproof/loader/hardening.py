@@ -27,7 +27,8 @@ def obstacle() -> str | None:
     problem = _import_error
     if problem is None:
         try:
-            compat.verify()
+            with torch.device("cpu"):  # whatever the trainer's default is
+                compat.verify()
         except (AttributeError, TypeError) as error:
             problem = error
     if problem is None:

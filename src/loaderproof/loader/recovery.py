@@ -64,8 +64,8 @@ class Recovery:
         return True
 
     def after_death(self, worker: int, label: str, pid: int | None, death: Death) -> None:
-        job, lane, earlier = self._job, self._ledger.lanes[worker], self._cases.get(worker)
         self._warn(worker)
+        job, lane, earlier = self._job, self._ledger.lanes[worker], self._cases.pop(worker, None)
         deadlocked_twice = death.deadlocked and lane.deadlocked
         task = self._ledger.record_death(worker, death)
         if task is None and death.task not in (STARTING, RESUMING):

@@ -81,7 +81,7 @@ class Watchdog:
 
     def _judge(self, vigil: _Vigil, worker: Worker, pid: int, waited: float) -> Iterator[Sentence]:
         vigil.stalled += waited
-        mark = blocking.deadlock_mark(self._proc, pid)
+        mark = None if vigil.stopped else blocking.deadlock_mark(self._proc, pid)
         vigil.deadlocked = vigil.deadlocked + waited if mark and mark == vigil.deadlock_mark else 0
         vigil.deadlock_mark = mark
         limit = self._stall_timeout
