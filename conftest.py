@@ -1,10 +1,14 @@
 import contextlib
 import functools
+import os
 
 import pytest
 
 from loaderproof.harness import sandbox
 from loaderproof.harness.runner import Runner
+
+# Tests run side by side, where OpenMP's spinning threads make some ten times as slow.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("fixtures.checks")

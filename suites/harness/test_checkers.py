@@ -53,7 +53,9 @@ def test_verdict(events, stderr, expected):
 
 def test_deadline_counts_idle_time_and_bounds_busy_time():
     clock, start = Clock(floor=1), Moment(0, 0)
-    for now, passed in [(Moment(0.9, 20), False), (Moment(1.1, 1.1), True), (Moment(0, 27), True)]:
+    clock.now = Moment(0, 2)
+    clock.end_warm_up()
+    for now, passed in [(Moment(0.9, 31), False), (Moment(1.1, 1.1), True), (Moment(0, 33), True)]:
         clock.now = now
         assert clock.has_passed(1, start) == passed
 
