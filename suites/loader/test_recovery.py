@@ -30,6 +30,12 @@ def test_each_recovery_logs_one_warning_with_the_cause(caplog):
     assert "index 3" in second
 
 
+def test_out_of_order_delivery_has_every_index_once_despite_kills():
+    tripwire = Tripwire([3, 4, 17])
+    assert sorted(plain(Made(30, tripwire.touch), num_workers=2, in_order=False)) == [*range(30)]
+    assert tripwire.is_spent
+
+
 def test_retries_are_not_bounded_over_the_run():
     tripwire = Tripwire(range(0, 40, 2), times=3)
     assert list(plain(Made(40, tripwire.touch))) == list(range(40))
