@@ -9,8 +9,11 @@ import argparse
 import atexit
 import faulthandler
 import importlib
+import sys
 
-import torch
+# torch imports dill if it can, and with dill loaded this script exits without the hang.
+sys.modules["dill"] = None
+torch = importlib.import_module("torch")
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--subject", default="torch.utils.data:DataLoader")

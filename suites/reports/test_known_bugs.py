@@ -4,6 +4,7 @@ import ast
 import concurrent.futures
 import os
 import platform
+import re
 import socket
 import sys
 
@@ -15,6 +16,7 @@ from loaderproof.bugs import environments
 from loaderproof.bugs.catalogue import BUGS, Release
 from loaderproof.bugs.rows import Row
 from loaderproof.cli import main
+from loaderproof.harness.spec import Script
 
 TODAY = Release(platform.python_version(), "psutil", psutil.__version__)
 pytestmark = pytest.mark.skipif(
@@ -42,6 +44,14 @@ def test_every_script_is_listed_short_and_imports_nothing_of_ours():
     for path in paths:
         assert "loaderproof" not in ast.dump(ast.parse(path.read_text()))
         assert len(path.read_text().splitlines()) <= 80
+
+
+def test_exit_hang_shows_although_dill_is_installed(runner):
+    pytest.importorskip("dill", reason="dill is not installed")
+    (bug,) = [bug for bug in BUGS if bug.name == "exit-hang"]
+    experiment = bug.experiments[0]
+    history = runner.run_script(Script(str(experiment.path), (), (sys.executable,)))
+    assert re.search(experiment.signature, history.stderr, re.DOTALL), history.stderr
 
 
 def test_concurrent_users_share_one_build(builds):

@@ -133,7 +133,8 @@ BUGS = (
             Experiment(
                 "exit_hang.py",
                 "exit with a live iterator, and with the upstream fix SWITCHED OFF "
-                "(no release without it can be installed any more)",
+                "(no release without it can be installed any more); dill, which hides it, is "
+                "kept out",
                 r"Timeout \(.*in _shutdown_workers\n[^\n]*in __del__",
                 old=_TORCH_1_1,
                 alive_today=True,

@@ -180,8 +180,6 @@ def loader(source: Source, symptom: Symptom) -> list[str]:
         setup.append('torch.multiprocessing.set_sharing_strategy("file_system")')
     if workload.idle_thread:
         setup.append("in_thread(threading.Event().wait)")
-    if workload.slow_stderr:
-        setup.append("atexit.register(time.sleep, 0.02)  # a timing aid")
     if symptom.census:
         setup.append(
             f"list({source.subject}(range(8), num_workers=2))  # what is set up once is no leak"

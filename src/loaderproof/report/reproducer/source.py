@@ -121,15 +121,17 @@ class Source:
             if _mentions(text, name, r"[\[(.,]") and not (name == "libc" and self.isolated):
                 gap = "\n\n" if text.startswith(("def ", "class ")) or "def " in helper else "\n"
                 text = "\n".join(lines(helper)) + gap + text
-        isolation = ["", *lines(_ISOLATION), ""] if self.isolated else []
-        everything = "\n".join([*isolation, text])
+        preamble = ["", *lines(_ISOLATION), ""] if self.isolated else []
+        if self.workload.slow_stderr:
+            preamble.append("atexit.register(time.sleep, 0.02)  # a timing aid, which runs last")
+        everything = "\n".join([*preamble, text])
         modules = [name for name in _STANDARD_MODULES.split() if _mentions(everything, name, r"\.")]
         renaming = "" if self._imported == self._alias else f" as {self._alias}"
         summary = re.sub(r"[^\w ,.+/()'=-]", " ", self.failure.scenario.summary)
         head = [
             *textwrap.wrap(f'"""{summary}. Exits 1 if the bug shows."""', _WIDTH),
             *(f"import {names}" for names in _in_rows(modules)),
-            *isolation,
+            *preamble,
             *(["import numpy"] if _mentions(text, "numpy", r"\.") else []),
             *(["import torch"] if _mentions(text, "torch", r"\.") else []),
             f"from {self.module} import {self._imported}{renaming}",
