@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import time
 
 import numpy as np
 import psutil
@@ -187,3 +188,71 @@ def _count_batches():
 def test_loader_works_in_a_daemonic_process():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply(_count_batches) == 6
+
+
+class SlowCanaries:
+    """Batches too slow to be made again before the lost work. It notes who fetches what."""
+
+    def __init__(self, size, kills, draw):
+        self.size, self.tripwire, self.draw = size, Tripwire(kills), draw
+        self.fetches = multiprocessing.SimpleQueue()
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        self.fetches.put(self.tripwire.touch(index))
+        time.sleep(0.02)
+        return index, self.draw()
+
+    def fetched(self):
+        self.fetches.put(None)
+        return list(iter(self.fetches.get, None))
+
+
+def test_slow_canary_waits_for_the_lost_work_and_changes_nothing(caplog):
+    def stream(dataset):
+        torch.manual_seed(0)
+        return list(plain(dataset))
+
+    dataset = SlowCanaries(24, [4], random.random)
+    assert stream(dataset) == stream(SlowCanaries(24, [], random.random))
+    fetched = dataset.fetched()
+    assert fetched[:5] == [0, 1, 2, 3, 4]
+    assert 1 in fetched[5:]
+    (warning,) = caplog.messages
+    assert warning.endswith("Replacing it and redoing its work.")
+
+
+@pytest.mark.parametrize("prefetch", [1, 2, 20])
+def test_slow_canary_still_shows_hidden_state(caplog, prefetch):
+    dataset = SlowCanaries(45, [2], itertools.count().__next__)
+    assert [index for index, _ in plain(dataset, prefetch_factor=prefetch)] == list(range(45))
+    (warning,) = caplog.messages
+    assert "came out different" in warning
+
+
+def test_canary_that_the_end_cuts_off_is_owned_up_to(caplog):
+    killed = Tripwire([3])
+
+    def make(index):
+        time.sleep(0.02)
+        while index < 3 and killed.is_spent:
+            signal.pause()
+        return killed.touch(index)
+
+    assert list(plain(Made(4, make), shutdown_timeout=0)) == [0, 1, 2, 3]
+    (warning,) = caplog.messages
+    assert "killed by SIGKILL" in warning
+    assert "loading ended before" in warning
+
+
+def test_slow_canary_that_has_turned_fatal_does_not_block_recovery(caplog):
+    killed, fatal = Tripwire([3]), Tripwire(range(3), times=9)
+
+    def make(index):
+        time.sleep(0.02)
+        return fatal.touch(index) if killed.is_spent else killed.touch(index)
+
+    assert list(plain(Made(24, make))) == list(range(24))
+    assert "a worker died while it made an earlier batch again" in caplog.messages[-1]

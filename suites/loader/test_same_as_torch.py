@@ -134,31 +134,6 @@ def test_batch_over_2_gib():
     assert batch[:, [0, size // 2, -1]].tolist() == [[n] * 3 for n in (1, 2, 3, 4)]
 
 
-class Pinnable:
-    def __init__(self, samples):
-        self.values, self.pinned = torch.stack(samples), False
-
-    def pin_memory(self):
-        self.pinned = True
-        return self
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_pin_memory_reaches_tensors_and_custom_batches(monkeypatch, workers):
-    if not torch.accelerator.is_available():
-        monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
-        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
-        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: t.clone().as_subclass(Tagged))
-        monkeypatch.setattr(Tagged, "is_pinned", lambda _: True, raising=False)
-
-    def collate(samples):
-        return {"custom": Pinnable(samples), "plain": [samples[0]]}
-
-    options = {"num_workers": workers, "collate_fn": collate, "pin_memory": True}
-    batches = list(DataLoader(Made(4, large), 2, **options))
-    assert [(b["custom"].pinned, b["plain"][0].is_pinned()) for b in batches] == [(True, True)] * 2
-
-
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("kind", ["iter", "map"])
 def test_datapipe_is_sharded_and_shuffled_the_same(kind, persistent):

@@ -99,8 +99,8 @@ class SlabMachine(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.lender, self.borrower = slabs.Lender(True), slabs.Borrower()
-        self.results, self.orders = collections.deque(), collections.deque()
+        self.returns, self.results = slabs.Returns(), collections.deque()
+        self.lender, self.borrower = slabs.Lender(True), slabs.Borrower(self.returns)
         self.held, self.seen_by_forks, self.stamp = [], [], 0
 
     @rule(sizes=st.lists(st.sampled_from([1, 2, 5]), max_size=2), kept=st.booleans())
@@ -108,22 +108,26 @@ class SlabMachine(RuleBasedStateMachine):
         stamps = []
         for size in sizes:
             self.stamp += 1
-            lease = self.lender.take(size * slabs.MIN_BYTES)
-            lease[0] = self.stamp
-            stamps.append((self.lender.lend(ctypes.addressof(lease)), self.stamp))
-            self.held += [(lease, self.stamp)] * kept  # by the collate function
-        new, lent, dropped = self.lender.finish_batch()
-        mappings = [memfd.map_file(fd) for fd in new.values()]
-        for fd in new.values():
+            if kept:  # by the collate function
+                lease = self.lender.take(size * slabs.MIN_BYTES)
+                slab = self.lender.lend(ctypes.addressof(lease))
+                self.held.append((lease, self.stamp))
+            else:
+                slab = self.lender.reserve(size * slabs.MIN_BYTES)
+            slab.mapping[0] = self.stamp
+            stamps.append((slab.number, self.stamp))
+        news, descriptors = self.lender.finish_batch()
+        mappings = [memfd.map_file(fd) for fd in descriptors]
+        for fd in descriptors:
             os.close(fd)
-        result = wire.Result(wire.BATCH, b"", {}, [], list(new), lent, dropped)
-        self.results.append((result, mappings, stamps))
+        if news:
+            self.results.append((news, mappings, stamps))
 
     @precondition(lambda self: self.results)
     @rule()
     def receive(self):
-        result, mappings, stamps = self.results.popleft()
-        leases = self.borrower.accept(result, mappings)
+        news, mappings, stamps = self.results.popleft()
+        leases = self.borrower.accept(news, mappings)
         self.held += [(leases[slab], stamp) for slab, stamp in stamps]
 
     @precondition(lambda self: self.held)
@@ -139,11 +143,9 @@ class SlabMachine(RuleBasedStateMachine):
             if loan() is not None:
                 self.seen_by_forks.append((mappings[number], mappings[number][0]))
 
-    @rule(arrives=st.booleans())
-    def order(self, arrives):
-        self.orders.append(self.borrower.give_back())
-        while arrives and self.orders:
-            self.lender.take_back(*self.orders.popleft())
+    @rule()
+    def give_back(self):
+        slabs.give_back(self.returns)
 
     @invariant()
     def nothing_that_can_be_seen_has_changed(self):

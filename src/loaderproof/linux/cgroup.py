@@ -1,5 +1,6 @@
 """What this process's memory cgroup, v1 or v2, says about OOM kills."""
 
+import functools
 import os
 import re
 from pathlib import Path, PurePosixPath
@@ -7,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from loaderproof.linux.procfs import ProcFS
 
 
-def _lines(proc: ProcFS, name: str) -> list[str]:
-    return os.fsdecode(proc.read(f"self/{name}") or b"").splitlines()
+def _text(proc: ProcFS, name: str) -> str:
+    return os.fsdecode(proc.read(f"self/{name}") or b"")
 
 
 def _unescape(field: str) -> str:
@@ -17,12 +18,17 @@ def _unescape(field: str) -> str:
 
 def find_oom_counter(proc: ProcFS) -> Path | None:
     """The file with an ``oom_kill`` line, in the nearest cgroup that has one."""
+    return _find_oom_counter(_text(proc, "cgroup"), _text(proc, "mountinfo"))
+
+
+@functools.lru_cache(maxsize=1)
+def _find_oom_counter(memberships: str, mounts: str) -> Path | None:
     groups = {}
-    for line in _lines(proc, "cgroup"):
+    for line in memberships.splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or "memory" in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    for line in _lines(proc, "mountinfo"):
+    for line in mounts.splitlines():
         mount, _, filesystem = (part.split() for part in line.partition(" - "))
         if len(mount) < 5 or not filesystem or filesystem[0] not in groups:
             continue

@@ -1,5 +1,6 @@
 """Shared memory that has no name in /dev/shm and holds no descriptor once mapped."""
 
+import contextlib
 import ctypes
 import errno
 import mmap
@@ -9,6 +10,7 @@ import resource
 from loaderproof.linux.libc import checked, libc
 
 _MAP_FIXED = 0x10
+_MADV_POPULATE_WRITE = 23
 
 _mmap = libc["mmap"]
 _mmap.restype = ctypes.c_ssize_t
@@ -46,3 +48,9 @@ def map_file(fd: int, size: int | None = None) -> mmap.mmap:
     flags = mmap.MAP_SHARED | _MAP_FIXED
     checked(_mmap(address_of(mapping), size, protection, flags, fd, 0), "mmap")
     return mapping
+
+
+def populate(mapping: mmap.mmap, size: int) -> None:
+    """Make the first pages now, which is faster than faulting on each. Needs Linux 5.14."""
+    with contextlib.suppress(OSError):
+        mapping.madvise(_MADV_POPULATE_WRITE, 0, size)

@@ -1,11 +1,20 @@
 """Signal names, and dispositions as the kernel holds them."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import signal
+from collections.abc import Callable
+from typing import Any
 
 from loaderproof.linux.libc import checked, libc
 
 _SIGACTION_BYTES = 256  # more than any architecture's struct sigaction
+ALL = frozenset(map(int, signal.valid_signals()))
+
+
+def python_handlers() -> dict[int, Callable[..., Any]]:
+    # ``signal.getsignal`` makes an enum member of each answer, which takes a millisecond in all.
+    return {number: handler for number in ALL if callable(handler := _signal.getsignal(number))}
 
 
 def name_of(number: int) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,6 +28,7 @@ from loaderproof.options import Options
 
 AnyIterator = dataloader._BaseDataLoaderIter
 ITERATOR_FACTORY = "_get_iterator"
+_is_profiling = torch.autograd._profiler_enabled  # type: ignore[attr-defined]
 
 
 def _samples_everything(loader: DataLoader[Any]) -> bool:
@@ -87,13 +89,13 @@ class StockIterator(dataloader._MultiProcessingDataLoaderIter):
             stand_in: Any = types.SimpleNamespace(**vars(self), _next_data=tuple)
             dataloader._BaseDataLoaderIter.__next__(stand_in)  # for torch's own warning
 
-    def pinned_if_asked(self, batch: Any) -> Any:
-        if self._pin_memory:
-            return pin_memory.pin_memory(batch, self._pin_memory_device)
-        return batch
+    def pin_function(self) -> Callable[[Any], Any] | None:
+        if not self._pin_memory:
+            return None
+        return functools.partial(pin_memory.pin_memory, device=self._pin_memory_device)
 
     def profiled(self, step: Callable[[], Any]) -> Any:
-        if not torch.autograd._profiler_enabled():  # type: ignore[attr-defined]
+        if not _is_profiling():
             return step()
         with torch.autograd.profiler.record_function(self._profile_name):
             return step()
@@ -103,13 +105,25 @@ def seed_datapipe(dataset: Any, seed: int) -> None:
     graph_settings.apply_random_seed(dataset, torch.Generator().manual_seed(seed))
 
 
+def _seed_torch(seed: int) -> None:
+    """For each kind of device torch formats the stack, which is a fifth of a worker's start."""
+    settings = vars(sys)
+    limit, settings["tracebacklimit"] = settings.get("tracebacklimit"), 0
+    try:
+        torch.manual_seed(seed)
+    finally:
+        del settings["tracebacklimit"]
+        if limit is not None:
+            settings["tracebacklimit"] = limit
+
+
 def become_worker(job: Job, worker_id: int) -> None:
     """Seed and label this process exactly as torch does its workers."""
     torch.multiprocessing._set_thread_name("pt_data_worker")
     torch.set_num_threads(1)
     seed = job.base_seed + worker_id
     random.seed(seed)
-    torch.manual_seed(seed)
+    _seed_torch(seed)
     np.random.seed(worker._generate_state(job.base_seed, worker_id))
     if job.shared_seed is not None:
         seed_datapipe(job.dataset, job.shared_seed)
@@ -118,10 +132,26 @@ def become_worker(job: Job, worker_id: int) -> None:
     )
 
 
-def replace_tensor_collation(stack: Callable[..., torch.Tensor]) -> None:
-    """Have ``default_collate`` use ``stack``, unless the user has registered their own."""
+def replace_tensor_collation(stack: Callable[..., torch.Tensor]) -> dict[Any, Any]:
+    """Have ``default_collate`` use ``stack``, unless the user has registered their own.
+
+    Gives its live table of rules.
+    """
     if collate.default_collate_fn_map.get(torch.Tensor) is stock_stack:
         collate.default_collate_fn_map[torch.Tensor] = stack
+    return collate.default_collate_fn_map
+
+
+def stock_collation_rules() -> dict[Any, Any]:
+    return {
+        torch.Tensor: stock_stack,
+        np.ndarray: collate.collate_numpy_array_fn,
+        (np.bool_, np.number, np.object_): collate.collate_numpy_scalar_fn,
+        float: collate.collate_float_fn,
+        int: collate.collate_int_fn,
+        str: collate.collate_str_fn,
+        bytes: collate.collate_str_fn,
+    }
 
 
 stock_stack: Callable[..., torch.Tensor] = collate.collate_tensor_fn
@@ -135,10 +165,10 @@ def verify() -> None:
     describe_job(iterator, loader, Options())
     iterator.restart_sampler(loader)
     iterator.warn_if_next_is_beyond_len()
-    iterator.profiled(functools.partial(iterator.pinned_if_asked, 0))
-    pin_memory.pin_memory(0, iterator._pin_memory_device)
+    iterator.profiled(iterator.pin_function)
+    pin_memory.pin_memory(0, device=iterator._pin_memory_device)
     worker._generate_state(0, 0)
     worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=loader.dataset)
     _ = (loader._iterator, iterator._profile_name, iterator._persistent_workers)
     _ = (worker._worker_info, collate.default_collate_fn_map, dataloader._sharding_worker_init_fn)
-    _ = torch.multiprocessing._set_thread_name
+    _ = (torch.multiprocessing._set_thread_name, stock_collation_rules())

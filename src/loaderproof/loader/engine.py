@@ -8,16 +8,18 @@ import dataclasses
 import functools
 import os
 import pickle
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
-from loaderproof.loader import diagnose, wire
+from loaderproof.loader import diagnose, slabs, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.ledger import Ledger, Task
 from loaderproof.loader.noticeboard import IDLE, POSITION, TASK
-from loaderproof.loader.pool import Pool, Worker
+from loaderproof.loader.pinning import Pinner
+from loaderproof.loader.pool import Arrival, Pool, Worker
 from loaderproof.loader.recovery import Recovery
 from loaderproof.loader.stats import Stats, log
 from loaderproof.loader.watchdog import Sentence, Watchdog
@@ -34,6 +36,7 @@ class Settings:
     in_order: bool
     timeout: float
     start_context: Any
+    pin: Callable[[Any], Any] | None
 
 
 class ClosedError(RuntimeError):
@@ -51,6 +54,7 @@ def _describe_place(job: Job, ledger: Ledger, pool: Pool, worker: Worker) -> str
 class Engine:
     def __init__(self, job: Job, settings: Settings, stats: Stats) -> None:
         self.pool = Pool(job, settings.start_context)
+        self.pinner = Pinner(settings.pin) if settings.pin else None
         self.closed = False
         self.lock = threading.RLock()
         self._job = job
@@ -94,35 +98,61 @@ class Engine:
             if not self.pool.forks:  # they can't begin until they have been sent the dataset
                 workers = self.pool.workers.values()
                 self._run_until(lambda: not any(w.channel.unsent for w in workers), timed=False)
+            if self.pinner and self._epoch == 1:
+                self.pinner.start(self)
 
     def next_task(self) -> Task | None:
-        """The task to deliver, until it is marked delivered. None at the end of the epoch."""
-        with self.lock:
-            self._check_usable()
-            if self._sampling:
-                raise RuntimeError(
-                    "This epoch can't go on: its sampler was interrupted or raised, so indices "
-                    "may be missing. Start a new epoch."
-                )
-            ledger = self._ledger
-            self._run_until(lambda: ledger.offer() or not ledger.tasks)
-            task = ledger.offer()
-            # One index per delivery, as in torch: a sampler may share the trainer's generator.
-            if task and not task.succeeded_by_another:
-                self._sampling = True
-                self._issue(task)
-                task.succeeded_by_another = True
-                self._sampling = False
-            return task
+        """The task to deliver, until it is marked delivered. None at the end of the epoch.
 
-    def _check_usable(self) -> None:
+        The caller holds the lock.
+        """
+        if self.closed:
+            self._refuse()
+        if self._sampling:
+            raise RuntimeError(
+                "This epoch can't go on: its sampler was interrupted or raised, so indices may be "
+                "missing. Start a new epoch."
+            )
+        if self._dirty:
+            self._rebuild()
+        ledger, pool = self._ledger, self.pool
+        task = ledger.offer()  # which lets go of the last batch
+        if pool.returns:
+            self._dirty = True
+            slabs.give_back(pool.returns)
+            self._dirty = False
+        if task is None or len(pool.workers) < self._job.workers:
+            self._run_until(self._can_deliver)
+            task = ledger.offer()
+        # One index per delivery, as in torch: a sampler may share the trainer's generator.
+        if task and not task.succeeded_by_another:
+            self._sampling = True
+            self._issue(task)
+            task.succeeded_by_another = True
+            self._sampling = False
+        return task
+
+    def _can_deliver(self) -> object:
+        return self._ledger.offer() or not self._ledger.tasks
+
+    def look_ahead(self) -> tuple[list[Task], list[socket.socket]]:
+        """For the pinning thread: take in what has come, without waiting or starting a worker."""
+        with self.lock:
+            if self._dirty or self.closed:
+                return [], []
+            self._hear(self.pool.wait(0))
+            tasks = self._ledger.tasks.values()
+            arrived = [t for t in tasks if t.outcome and not (t.outcome.is_void or t.delivered)]
+            return arrived, [worker.channel.socket for worker in self.pool.workers.values()]
+
+    def _refuse(self) -> NoReturn:
+        """A fork finds the engine closed too."""
         if self.is_inherited:
             raise RuntimeError(
                 f"This DataLoader iterator belongs to process {self._owner} and was inherited by "
                 "a fork. Call iter() on the loader in this process."
             )
-        if self.closed:
-            raise ClosedError("This DataLoader iterator was closed before the end of its epoch.")
+        raise ClosedError("This DataLoader iterator was closed before the end of its epoch.")
 
     def _issue(self, succeeding: Task | None) -> None:
         try:
@@ -142,7 +172,8 @@ class Engine:
         """Start the worker unless it runs, and give it all that is owed under its id."""
         if worker_id in self.pool.workers or self._ledger.settle_without_worker(worker_id):
             return
-        self._check_usable()
+        if self.closed:
+            self._refuse()
         lane = self._ledger.lanes[worker_id]
         start = wire.Start(
             self._job.iterable,
@@ -163,7 +194,8 @@ class Engine:
             self._rebuild()
         waited, timeout = 0.0, self._settings.timeout * timed
         while True:
-            self._check_usable()
+            if self.closed:
+                self._refuse()
             if len(self.pool.workers) < self._job.workers:
                 self._dirty = True
                 for worker_id in self._ledger.awaited_workers():
@@ -180,14 +212,20 @@ class Engine:
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
             waited += elapsed
             self._unchecked += elapsed
-            self._check_usable()
-            self._dirty = True
-            for worker in self.pool.with_news(events):
-                if self._hear_from(worker):
-                    waited = 0.0  # as in torch, any batch that arrives restarts the timeout
-            self._dirty = False
+            if self.closed:
+                self._refuse()
+            if self._hear(events):
+                waited = 0.0  # as in torch, any batch that arrives restarts the timeout
             if self._unchecked >= _SLICE_SECONDS:
                 self._look_around()
+
+    def _hear(self, events: list[tuple[int, int]]) -> bool:
+        """Whether any worker sent anything."""
+        progress, self._dirty = False, True
+        for worker in self.pool.with_news(events):
+            progress |= self._hear_from(worker)
+        self._dirty = False
+        return progress
 
     def _awaited(self) -> list[Worker]:
         return list(filter(None, map(self.pool.workers.get, self._ledger.awaited_workers())))
@@ -216,11 +254,11 @@ class Engine:
         try:
             for message in worker.arrivals():
                 progress = True
-                if not isinstance(message, wire.Ready):
+                if isinstance(message, Arrival):
                     self._ledger.settle(worker.id, message)
                     continue
                 self._recovery.after_resuming(worker.id, worker.label, message)
-                if message.verdict != wire.RESUMED:
+                if not message.carries_on:
                     self.pool.remove(worker)
                     return True
         except wire.SlabRefusedError as error:
@@ -234,7 +272,8 @@ class Engine:
             self.pool.remove(worker)
         else:
             if worker.is_gone:
-                self._check_usable()  # closing looks like a death
+                if self.closed:  # closing looks like a death
+                    self._refuse()
                 self._mourn(worker)
         return progress
 
@@ -255,7 +294,8 @@ class Engine:
         self._recovery.after_death(worker.id, worker.label, worker.child.pid, death)
 
     def _rebuild(self) -> None:
-        self._check_usable()
+        if self.closed:
+            self._refuse()
         log.warning("The DataLoader was interrupted in mid-transfer. Restarting its workers.")
         self._ledger.repair()
         for worker in list(self.pool.workers.values()):
@@ -286,6 +326,8 @@ class Engine:
             finally:
                 if locked:
                     self.lock.release()
+        if self.pinner:
+            self.pinner.stop()
 
     def forget(self) -> None:
         """Let go of all shared memory that no batch of the user's needs."""

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import operator
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch.utils.data import Subset
@@ -30,17 +30,19 @@ def _plain(index: Any) -> Any:
 
 
 class Fetcher:
-    def __init__(self, job: Job, whereabouts: Any) -> None:
+    def __init__(self, job: Job, whereabouts: Any, collate: Callable[[Any], Any]) -> None:
         self.replaced: list[Replacement] = []  # in the last batch
         self._job = job
         self._whereabouts = whereabouts
+        self._collate = collate
+        self._in_bulk = job.batched and _fetches_in_bulk(job.dataset)
 
     def fetch(self, indices: Any, spares: Any = None, condemned: Sequence[int] = ()) -> Any:
         """``spares`` are another batch's indices; ``condemned``, positions that killed workers."""
         job, whereabouts = self._job, self._whereabouts
         self.replaced = []
         whereabouts[POSITION] = WHOLE_BATCH
-        in_bulk = job.batched and _fetches_in_bulk(job.dataset)
+        in_bulk = self._in_bulk
         try:
             if job.options.replace_bad_samples:
                 samples = self._fetch_mending(indices, spares, condemned, in_bulk)
@@ -59,7 +61,7 @@ class Fetcher:
                     errors.label(error, _plain(list(indices)[position] if job.batched else indices))
             raise
         whereabouts[POSITION] = WHOLE_BATCH
-        return job.collate_fn(samples)
+        return self._collate(samples)
 
     def _fetch_mending(
         self, indices: Any, spares: Any, condemned: Sequence[int], in_bulk: bool

@@ -14,7 +14,7 @@ from loaderproof.options import Options
 
 class _Fetch:
     def __init__(self, job: Job, stats: Stats) -> None:
-        self._fetcher = Fetcher(job, [0, 0])
+        self._fetcher = Fetcher(job, [0, 0], job.collate_fn)
         self._cap = job.options.replace_bad_samples
         self._stats = stats
         self._previous: Any = None

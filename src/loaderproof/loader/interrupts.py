@@ -24,9 +24,6 @@ from typing import Any
 
 from loaderproof.linux import signals
 
-# SIGINT goes last, so that a Ctrl+C can't cut the restoring short.
-_CATCHABLE: list[int] = sorted(signal.valid_signals(), key=lambda number: number == signal.SIGINT)
-
 _displaced: dict[int, tuple[Any, bytes]] = {}
 
 
@@ -47,7 +44,9 @@ def postponed() -> Iterator[None]:
         yield
         return
     arrived: dict[int, FrameType | None] = {}
-    handlers = {n: handler for n in _CATCHABLE if callable(handler := signal.getsignal(n))}
+    handlers = signals.python_handlers()
+    if signal.SIGINT in handlers:  # it goes last, so that a Ctrl+C can't cut the restoring short
+        handlers[signal.SIGINT] = handlers.pop(signal.SIGINT)
     try:
         for number, handler in handlers.items():
             _displaced[number] = (handler, signals.save_action(number))

@@ -71,11 +71,12 @@ class HardenedIterator(compat.StockIterator):
             in_order=loader.in_order,
             timeout=loader.timeout,
             start_context=loader.multiprocessing_context or multiprocessing.get_context(),
+            pin=self.pin_function(),
         )
         self._stats = stats_of(loader)
         job = compat.describe_job(self, loader, self._options)
         self._engine = Engine(job, settings, self._stats)
-        self._finished = False
+        self._is_stream, self._finished = job.iterable, False
         self._guard = interrupts.on_release(functools.partial(_close, self._engine))
         _running[self._engine] = weakref.ref(loader)
         try:
@@ -105,9 +106,12 @@ class HardenedIterator(compat.StockIterator):
         try:
             with self._engine.lock:
                 task, batch = self.profiled(self._prepare_delivery)
-                self.warn_if_next_is_beyond_len()
+                if self._is_stream:
+                    self.warn_if_next_is_beyond_len()
                 self._stats.wait_seconds += time.perf_counter() - began
                 self._num_yielded += 1
+                if pinner := self._engine.pinner:
+                    pinner.ring()
                 task.delivered = True
             return batch
         except BaseException as error:
@@ -138,8 +142,9 @@ class HardenedIterator(compat.StockIterator):
         if (replaced := task.outcome.replaced) and not task.counted:
             record_replacements(self._stats, replaced, self._options.replace_bad_samples)
             task.counted = True
+        pinner = self._engine.pinner
         try:
-            return self.pinned_if_asked(task.outcome.open())
+            return pinner.open(task) if pinner else task.outcome.open()
         except StopIteration as error:
             raise RuntimeError("StopIteration was raised while unpickling a batch") from error
 

@@ -50,16 +50,19 @@ class Lost:
 _AFTER_THE_END = Lost("the stream has ended", ends_stream=True, is_void=True)
 
 
-@dataclasses.dataclass(slots=True, eq=False)
 class Task:
-    number: int
-    worker: int
-    request: Request
+    # Defaults on the class, which cost nothing for each batch.
     outcome: Outcome | None = None
-    deaths: list[Death] = dataclasses.field(default_factory=list)
-    succeeded_by_another: bool = False
-    counted: bool = False
-    delivered: bool = False
+    deaths: tuple[Death, ...] = ()
+    succeeded_by_another = False
+    counted = False
+    delivered = False
+    pinning: Any = None
+
+    def __init__(self, number: int, worker: int, request: Request) -> None:
+        self.number = number
+        self.worker = worker
+        self.request = request
 
 
 @dataclasses.dataclass(slots=True)
@@ -113,8 +116,9 @@ class Ledger:
         worker = succeeding.worker if succeeding and self._streams else self._next_in_turn()
         self._issued += 1
         task = self.tasks[self._issued] = Task(self._issued, worker, request)
-        self.lanes[worker].owed.append(task)
-        self.lanes[worker].undelivered += 1
+        lane = self.lanes[worker]
+        lane.owed.append(task)
+        lane.undelivered += 1
         return task
 
     def settle(self, worker: int, outcome: Outcome) -> None:
@@ -122,7 +126,7 @@ class Ledger:
         lane = self.lanes[worker]
         lane.owed[0].outcome = outcome
         self._advance(lane)
-        if not isinstance(outcome, Lost):
+        if type(outcome) is not Lost:
             lane.deaths_in_a_row, lane.deadlocked = 0, False
 
     def settle_without_worker(self, worker: int) -> bool:
@@ -135,7 +139,7 @@ class Ledger:
 
     def _advance(self, lane: Lane) -> None:
         while lane.owed and (outcome := lane.owed[0].outcome):
-            lane.checkpoint.update(outcome.changes)
+            lane.checkpoint |= outcome.changes
             lane.ended |= outcome.ends_stream
             lane.owed.popleft()
 
@@ -145,28 +149,26 @@ class Ledger:
         lane.deaths_in_a_row += 1
         lane.deadlocked |= death.deadlocked
         if lane.owed and lane.owed[0].number == death.task:
-            lane.owed[0].deaths.append(death)
+            lane.owed[0].deaths += (death,)
             return lane.owed[0]
         return None
 
     def offer(self) -> Task | None:
         """The task to deliver next, if it is ready. It is offered until it is marked delivered."""
-        while True:
-            if self._offered is None:
-                self._offered = self._first_ready()
-            task = self._offered
-            if task is None or not (task.delivered or (task.outcome and task.outcome.is_void)):
-                return task
-            self.tasks.pop(task.number, None)
-            self._offered = None
-
-    def _first_ready(self) -> Task | None:
-        for task in self.tasks.values():
-            if task.outcome:
-                return task
-            if self._in_order:
-                break
-        return None
+        task = self._offered
+        while task is None or task.delivered or (task.outcome and task.outcome.is_void):
+            if task:
+                self.tasks.pop(task.number, None)
+                self._offered = None
+            for task in self.tasks.values():
+                if task.outcome:
+                    break
+                if self._in_order:
+                    return None
+            else:
+                return None
+            self._offered = task
+        return task
 
     def awaited_workers(self) -> list[int]:
         return [worker for worker, lane in enumerate(self.lanes) if lane.owed]

@@ -9,10 +9,11 @@ import fcntl
 import os
 import stat
 
+from loaderproof.linux import descriptors
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.loader.stats import log
 
-Offsets = dict[int, tuple[int, int]]  # by descriptor: the inode, and the offset
+Offsets = dict[int, tuple[descriptors.Identity, int]]  # by descriptor
 
 
 def record() -> Offsets:
@@ -20,10 +21,9 @@ def record() -> Offsets:
     offsets = {}
     for fd in ProcFS().numbers("self/fd") or ():
         with contextlib.suppress(OSError):
-            if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
-                status = os.fstat(fd)
-                if stat.S_ISREG(status.st_mode):
-                    offsets[fd] = status.st_ino, os.lseek(fd, 0, os.SEEK_CUR)
+            is_read_only = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+            if is_read_only and stat.S_ISREG(os.fstat(fd).st_mode):
+                offsets[fd] = descriptors.identity(fd), os.lseek(fd, 0, os.SEEK_CUR)
     return offsets
 
 
@@ -36,16 +36,10 @@ def _reopen(fd: int, offset: int) -> None:
         os.close(own)
 
 
-def _still_is(fd: int, inode: int) -> bool:
-    with contextlib.suppress(OSError):
-        return os.fstat(fd).st_ino == inode
-    return False
-
-
 def separate(offsets: Offsets, *, warn: bool) -> None:
-    for fd, (inode, offset) in offsets.items():
+    for fd, (identity, offset) in offsets.items():
         try:
-            if _still_is(fd, inode):
+            if descriptors.identity(fd) == identity:
                 _reopen(fd, offset)
         except OSError as error:
             if warn:

@@ -1,46 +1,45 @@
 """Turns a batch into a parcel, in the worker.
 
 A region is a run of bytes, either inline or in a slab. A parcel is a region that holds the pickle
-of ``(body, regions, parts)``. The body is the batch's pickle, with tensors, storages and arrays out
-of band. A part says how to make one of those from a region. Tensors that overlap share a region, so
-they still alias.
+of ``(outline, regions, body, parts)``.
+
+- The outline is the batch's lists and dicts. A leaf is a new tensor, as its dtype, shape and
+  region, or else the position of an object in the body. Often the whole batch is one such object.
+- The body is the pickle of those objects, with tensors, storages and arrays out of band.
+- A part says how to make one of those from a region. Tensors that overlap share a region, so they
+  still alias.
 """
 
-import collections
-import ctypes
 import io
 import pickle
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 
-from loaderproof.loader import compat, slabs
-from loaderproof.loader.unpacking import BUFFER, STORAGE, TENSOR, Region, as_is
+from loaderproof.loader import slabs
+from loaderproof.loader.unpacking import (
+    BUFFER,
+    DTYPES,
+    STORAGE,
+    VIEW,
+    WHOLE_TENSOR,
+    Outline,
+    Region,
+    as_is,
+    memory_at,
+)
 
 _SMALL_STORAGE = 4096
-_PLACEHOLDER = bytearray()
+_PLACEHOLDER = pickle.PickleBuffer(bytearray())
+DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+_NO_LAYOUT = (None, None, None, None)
 
 
-def stack_into_slab(lender: slabs.Lender, batch: Sequence[torch.Tensor], **options: Any) -> Any:
-    """``default_collate``'s step for tensors, writing straight to where the trainer will read."""
-    first = batch[0]
-    if first.is_nested or first.layout is not torch.strided:
-        return compat.stock_stack(batch, **options)  # for its error message
-    shape = (len(batch), *first.shape)
-    count = len(batch) * first.numel()
-    lease = lender.take(count * first.element_size()) if _is_plain(first) else None
-    if lease is None:
-        out = first.new_empty(shape)
-    else:
-        out = torch.frombuffer(lease, dtype=first.dtype, count=count).view(shape)
-    return torch.stack(tuple(batch), 0, out=out)
-
-
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     return (
         type(value) is torch.Tensor
         and value.is_cpu
@@ -49,25 +48,48 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-class _Pickler(ForkingPickler):
-    """Sets the bulk data aside. Unusual tensors reduce as in torch, down to their storages."""
+class _Reducers(dict[type, Any]):
+    """multiprocessing's, but with the bulk data set aside.
 
-    def __init__(self, file: io.BytesIO, bulk: list[Any]) -> None:
-        pending: list[Any] = []
-        self._pending = pending
-        # Not a method: a cycle through the pickler would keep the batch's slabs in use.
-        super().__init__(
-            file, 5, True, lambda buffer: bulk.append(pending.pop() if pending else buffer)
-        )
+    Unusual tensors reduce as in torch, down to their storages. A dispatch table is searched from
+    C, where a ``reducer_override`` would be called for every object.
+    """
 
-    def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        if _is_plain(value) or (kind is torch.UntypedStorage and value.device.type == "cpu"):
-            self._pending.append(value)
-            return as_is, (pickle.PickleBuffer(_PLACEHOLDER),)
-        if kind is np.ndarray and not value.flags.writeable:
-            return value.copy(order="K").__reduce_ex__(5)  # torch's arrive writable
-        return NotImplemented
+    def __init__(self) -> None:
+        self.set_aside: list[Any] = []
+        self._theirs: dict[type, Any] = {}
+        self._registered: tuple[dict[type, Any], ...] = ()
+
+    def refresh(self) -> None:
+        """A dataset may register a reducer at any time."""
+        known: Any = ForkingPickler
+        tables = (known._copyreg_dispatch_table, known._extra_reducers)
+        if tables != self._registered:
+            self._registered = tuple(map(dict, tables))
+            self._theirs = tables[0] | tables[1]
+            self.clear()
+            self.update(self._theirs)
+            self[torch.Tensor], self[torch.UntypedStorage] = self._tensor, self._storage
+            self.setdefault(np.ndarray, self._array)
+
+    def _tensor(self, tensor: torch.Tensor) -> Any:
+        if not is_plain(tensor):
+            return self._theirs[torch.Tensor](tensor)
+        if tensor.is_conj() or tensor.is_neg():  # its memory holds other values than it does
+            tensor = tensor.resolve_conj().resolve_neg()
+        self.set_aside.append(tensor)
+        return as_is, (_PLACEHOLDER,)
+
+    def _storage(self, storage: torch.UntypedStorage) -> Any:
+        if storage.device.type != "cpu":
+            return self._theirs[torch.UntypedStorage](storage)
+        self.set_aside.append(storage)
+        return as_is, (_PLACEHOLDER,)
+
+    @staticmethod
+    def _array(array: "np.ndarray[Any, Any]") -> Any:
+        writable = array if array.flags.writeable else array.copy(order="K")  # as torch's arrive
+        return writable.__reduce_ex__(5)
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
@@ -80,59 +102,109 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return start * tensor.element_size(), (start + reach) * tensor.element_size()
 
 
-class _Packer:
-    def __init__(self, lender: slabs.Lender, bulk: list[Any], digest: bool) -> None:
-        self.digest = 0
-        self._digesting = digest
+def _bytes_of(value: torch.Tensor | torch.UntypedStorage) -> int:
+    return value.nbytes if isinstance(value, torch.Tensor) else value.nbytes()
+
+
+class Packer:
+    def __init__(self, lender: slabs.Lender) -> None:
         self._lender = lender
-        self._bulk = bulk
-        self.regions: list[Region] = []
-        self.parts: list[tuple[Any, ...]] = [()] * len(bulk)
-        users = collections.defaultdict(list)
+        self._reducers = _Reducers()
+        # For the batch in hand:
+        self._digest: xxhash.xxh3_64 | None = None
+        self._objects: list[Any] = []
+        self._bulk: list[Any] = []
+        self._regions: list[Region] = []
+        self._parts: list[tuple[Any, ...]] = []
+
+    def pack(
+        self, sketch: Callable[[Any], Outline], content: Any, digest: bool
+    ) -> tuple[Region, int]:
+        """The parcel and, if asked for, a checksum that does not depend on the route it takes.
+
+        ``sketch`` makes the content's outline, with the ``add`` methods.
+        """
+        self._digest = xxhash.xxh3_64() if digest else None
+        try:
+            outline = sketch(content)
+            body = self._pack_objects() if self._objects else b""
+            # Inline regions go with the body, so that many small ones can share a slab.
+            contents = pickle.dumps((outline, self._regions, body, self._parts), 5)
+        finally:
+            self._objects, self._regions, self._parts = [], [], []
+        if not self._digest:
+            return self._place(contents), 0
+        self._digest.update(ascii(outline).encode() + body)
+        return self._place(contents), self._digest.intdigest()
+
+    def add_object(self, value: Any) -> int:
+        self._objects.append(value)
+        return len(self._objects) - 1
+
+    def add_bytes(self, data: bytes | memoryview) -> int:
+        if self._digest:
+            self._digest.update(data)
+        self._regions.append(self._place(data))
+        return len(self._regions) - 1
+
+    def add_slab(self, slab: slabs.Slab, size: int) -> int:
+        if self._digest:
+            self._digest.update(memoryview(slab.mapping)[:size])
+        self._regions.append((slab.number, size))
+        return len(self._regions) - 1
+
+    def _pack_objects(self) -> bytes:
+        file, reducers = io.BytesIO(), self._reducers
+        try:
+            reducers.refresh()
+            pickler = pickle.Pickler(file, 5, buffer_callback=self._bulk.append)
+            pickler.dispatch_table = reducers
+            pickler.dump(self._objects)
+            self._pack_bulk()
+        finally:  # or the batch's slabs would stay in use
+            self._bulk, reducers.set_aside = [], []
+        return file.getvalue()
+
+    def _pack_bulk(self) -> None:
+        bulk, set_aside = self._bulk, iter(self._reducers.set_aside)
+        parts = self._parts = [()] * len(bulk)
+        users: dict[tuple[int, int], list[int]] = {}
         for position, value in enumerate(bulk):
-            if isinstance(value, pickle.PickleBuffer):
-                self.add_to_digest(value.raw())
-                self.parts[position] = (BUFFER, self._add(self.place_buffer(value.raw())))
+            if value is _PLACEHOLDER:
+                value = bulk[position] = next(set_aside)
+                storage = value.untyped_storage() if type(value) is torch.Tensor else value
+                users.setdefault((storage.data_ptr(), storage.nbytes()), []).append(position)
             else:
-                storage = value.untyped_storage() if isinstance(value, torch.Tensor) else value
-                users[storage.data_ptr(), storage.nbytes()].append(position)
+                parts[position] = (BUFFER, self.add_bytes(value.raw()), *_NO_LAYOUT)
         for (address, size), positions in users.items():
-            self._pack_storage(address, size, positions)
+            first = bulk[positions[0]]
+            is_whole = len(positions) == 1 and first.nbytes == size and first.is_contiguous()
+            if is_whole and size:
+                region, dtype = self._add_memory(address, size), DTYPE_NUMBERS[first.dtype]
+                shape, strides = tuple(first.shape), first.stride()
+                parts[positions[0]] = (WHOLE_TENSOR, region, dtype, shape, strides, 0)
+            else:
+                self._pack_storage(address, size, positions)
 
-    def add_to_digest(self, data: bytes | memoryview) -> None:
-        if self._digesting:
-            self.digest = zlib.crc32(data, self.digest)
+    def _place(self, data: bytes | memoryview) -> Region:
+        size = len(data)
+        if size >= slabs.MIN_BYTES and (slab := self._lender.reserve(size)):
+            slab.mapping[:size] = data
+            return slab.number, size
+        return bytes(data)
 
-    def _add(self, region: Region) -> int:
-        self.regions.append(region)
-        return len(self.regions) - 1
-
-    def place_buffer(self, data: memoryview) -> Region:
-        lease = self._lender.take(len(data))
-        if lease is None:
-            return bytes(data)
-        memoryview(lease).cast("B")[: len(data)] = data
-        slab = self._lender.lend(ctypes.addressof(lease))
-        assert slab is not None
-        return slab, len(data)
-
-    def _place_memory(self, address: int, size: int) -> Region:
-        if self._digesting and size:
-            self.add_to_digest(np.asarray(_Memory(address, size)).data)
-        slab = self._lender.lend(address)
-        if slab is not None:
-            return slab, size  # it was collated in place
-        if size < slabs.MIN_BYTES:
-            return ctypes.string_at(address, size)
-        return self.place_buffer(np.asarray(_Memory(address, size)).data)
+    def _add_memory(self, address: int, size: int) -> int:
+        if slab := self._lender.lend(address):  # it was collated in place
+            return self.add_slab(slab, size)
+        return self.add_bytes(memory_at(address, size) if size else b"")
 
     def _pack_storage(self, address: int, size: int, positions: list[int]) -> None:
         values = [self._bulk[position] for position in positions]
-        spans = [_span(v) if isinstance(v, torch.Tensor) else (0, size) for v in values]
         if size <= max(_SMALL_STORAGE, 2 * sum(_bytes_of(v) for v in values)):
             self._pack_run(address, 0, size, positions)
             return
         # A few rows of a large table: send only those, each overlapping group as one run.
+        spans = [_span(v) if isinstance(v, torch.Tensor) else (0, size) for v in values]
         runs: list[tuple[int, int, list[int]]] = []
         for (start, end), position in sorted(zip(spans, positions, strict=True)):
             if runs and start < runs[-1][1]:
@@ -150,40 +222,12 @@ class _Packer:
                 self._pack_run(address, start - start % widest, end, members)
 
     def _pack_run(self, address: int, start: int, end: int, positions: list[int]) -> None:
-        region = self._add(self._place_memory(address + start, end - start))
+        region = self._add_memory(address + start, end - start)
         for position in positions:
             value = self._bulk[position]
             if isinstance(value, torch.Tensor):
                 offset = value.storage_offset() - start // value.element_size()
-                layout = (value.dtype, offset, tuple(value.shape), value.stride())
-                self.parts[position] = (TENSOR, region, *layout)
+                layout = (DTYPE_NUMBERS[value.dtype], tuple(value.shape), value.stride(), offset)
+                self._parts[position] = (VIEW, region, *layout)
             else:
-                self.parts[position] = (STORAGE, region)
-
-
-def _bytes_of(value: torch.Tensor | torch.UntypedStorage) -> int:
-    return value.nbytes if isinstance(value, torch.Tensor) else value.nbytes()
-
-
-class _Memory:
-    """Raw memory, in a form that NumPy can view."""
-
-    def __init__(self, address: int, size: int) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (size,),
-            "data": (address, False),
-        }
-
-
-def pack(batch: Any, lender: slabs.Lender, *, digest: bool = False) -> tuple[Region, int]:
-    """The parcel and, if asked for, a checksum that does not depend on the route that it takes."""
-    file = io.BytesIO()
-    bulk: list[Any] = []
-    _Pickler(file, bulk).dump(batch)
-    body, packer = file.getvalue(), _Packer(lender, bulk, digest)
-    packer.add_to_digest(body)
-    # Inline regions go with the body, so that many small ones can share a slab.
-    contents = pickle.dumps((body, packer.regions, packer.parts), 5)
-    return packer.place_buffer(memoryview(contents)), packer.digest
+                self._parts[position] = (STORAGE, region, *_NO_LAYOUT)

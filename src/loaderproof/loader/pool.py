@@ -16,33 +16,21 @@ from loaderproof.loader.noticeboard import CAN_DUMP, POSITION, STARTING, TASK, N
 from loaderproof.loader.spawner import Spawner
 from loaderproof.loader.stats import Replacement, log
 from loaderproof.loader.template import Template
+from loaderproof.loader.waiting import Poller
 
 
-@dataclasses.dataclass(slots=True)
 class Arrival:
-    """A worker's result, with leases on its slabs."""
+    """A worker's answer, with leases on its slabs."""
 
-    result: wire.Result
-    leases: dict[int, slabs.Lease]
-    copy: bool
-
-    @property
-    def changes(self) -> dict[str, bytes]:
-        return self.result.changes
-
-    @property
-    def is_void(self) -> bool:
-        return self.result.kind == wire.END
-
-    ends_stream = is_void
-
-    @property
-    def replaced(self) -> Sequence[Replacement]:
-        return self.result.replaced if self.result.kind == wire.BATCH else ()
+    def __init__(self, answer: wire.Answer, leases: dict[int, slabs.Lease], copy: bool) -> None:
+        kind, self._parcel, self.changes, replaced = answer
+        self.replaced: Sequence[Replacement] = replaced if kind == wire.BATCH else ()
+        self.is_void = self.ends_stream = kind == wire.END
+        self._kind, self._leases, self._copy = kind, leases, copy
 
     def open(self) -> Any:
-        content = unpacking.unpack(self.result.parcel, self.leases, copy=self.copy)
-        if self.result.kind == wire.ERROR:
+        content = unpacking.unpack(self._parcel, self._leases, self._copy)
+        if self._kind == wire.ERROR:
             raise content.rebuild()
         return content
 
@@ -54,7 +42,7 @@ class Worker:
     child: Child
     channel: wire.Channel
     line: socket.socket
-    borrower: slabs.Borrower = dataclasses.field(default_factory=slabs.Borrower)
+    borrower: slabs.Borrower
 
     @property
     def checked_pid(self) -> int | None:
@@ -73,14 +61,16 @@ class Worker:
 
     def arrivals(self) -> Iterator[Arrival | wire.Ready]:
         """The messages that can be had without waiting."""
-        while self.channel.read(block=False):
-            while taken := self.channel.take():
-                if len(taken[0]) == len(wire.Ready._fields):
-                    yield wire.Ready(*taken[0])
-                    continue
-                result = wire.Result(*taken[0])
-                leases = self.borrower.accept(result, taken[1])
-                yield Arrival(result, leases, self.borrower.holds_too_many)
+        channel, borrower = self.channel, self.borrower
+        while channel.read():
+            while taken := channel.take():
+                (answer, news), mappings = taken
+                if answer is None:
+                    yield news
+                elif news:
+                    yield Arrival(answer, borrower.accept(news, mappings), borrower.holds_too_many)
+                else:
+                    yield Arrival(answer, {}, False)
             if not self.is_gone:
                 return
 
@@ -90,13 +80,14 @@ class Pool:
         self.workers: dict[int, Worker] = {}
         self.latest: dict[int, Worker] = {}  # for each id, living or not
         self.use_slabs = True
+        self.returns = slabs.Returns()
         self.forks: bool = start_context.get_start_method() == "fork"
         self._job = job
         self._start_context = start_context
         self._oom = diagnose.OomWatch()
         self._launcher: Launcher | None = None
         self._retired: list[Launcher] = []
-        self._poller = select.poll()
+        self._poller = Poller()
         self._by_fd: dict[int, Worker] = {}
         # Given up while a worker starts, so that it can with the descriptor table full.
         self._spare_descriptors: tuple[socket.socket, ...] = ()
@@ -122,7 +113,8 @@ class Pool:
                 whereabouts[TASK], whereabouts[CAN_DUMP] = STARTING, False
                 child, job = launcher.launch(worker_id, (far[0], far[1]), prepared)
                 on_failure.pop_all()
-            worker = Worker(worker_id, launcher, child, wire.Channel(near[0]), near[1])
+            channel, borrower = wire.Channel(near[0]), slabs.Borrower(self.returns)
+            worker = Worker(worker_id, launcher, child, channel, near[1], borrower)
             self.workers[worker_id] = self.latest[worker_id] = worker
             self._by_fd[near[0].fileno()] = worker
             worker.channel.post(start)
@@ -166,7 +158,7 @@ class Pool:
                 self._launcher = None
 
     def order(self, worker: Worker, number: int, request: wire.Request) -> None:
-        worker.channel.post(wire.Order(number, tuple(request), *worker.borrower.give_back()))
+        worker.channel.post((number, *request))
         if worker.channel.unsent:
             self._watch(worker)
 
@@ -176,7 +168,7 @@ class Pool:
 
     def wait(self, seconds: float) -> list[tuple[int, int]]:
         """Changes nothing, so it can be interrupted freely."""
-        return self._poller.poll(seconds * 1000)
+        return self._poller.wait(seconds) if seconds else self._poller.ready()
 
     def with_news(self, events: list[tuple[int, int]]) -> list[Worker]:
         """The workers that have sent something or died, going by what ``wait`` returned."""
@@ -250,5 +242,6 @@ class Pool:
     def forget(self) -> None:
         for worker in self.workers.values():
             worker.borrower.release()
+        self.returns.clear()
         self.workers.clear()
         self._by_fd.clear()

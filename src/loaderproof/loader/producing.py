@@ -5,7 +5,9 @@ import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from loaderproof.loader import compat, errors, packing, slabs, wire
+from loaderproof.loader import errors, slabs, wire
+from loaderproof.loader.collating import Collator
+from loaderproof.loader.packing import Packer
 from loaderproof.loader.unpacking import Region
 
 
@@ -25,14 +27,15 @@ END = Product(wire.END, b"", 1)
 class Producer:
     def __init__(self, worker_id: int, use_slabs: bool) -> None:
         self.lender = slabs.Lender(use_slabs)
+        packer = Packer(self.lender)
+        self._pack = functools.partial(packer.pack, Collator(self.lender, packer).outline)
         self._worker_id = worker_id
         self._content: Any = None
-        compat.replace_tensor_collation(functools.partial(packing.stack_into_slab, self.lender))
 
     def produce(self, fetch: Callable[[], Any], *, digest: bool = False) -> Product:
         try:
             self._content = fetch()
-            return Product(wire.BATCH, *packing.pack(self._content, self.lender, digest=digest))
+            return Product(wire.BATCH, *self._pack(self._content, digest))
         except EndOfStream:
             return END
         except BaseException as error:
@@ -42,21 +45,20 @@ class Producer:
         self.lender.cancel_loans()
         place = f"in DataLoader worker {self._worker_id}{errors.describe_sample(error)}"
         self._content = errors.Captured.of(error, place)
-        parcel, _ = packing.pack(self._content, self.lender)
+        parcel, _ = self._pack(self._content, False)
         return Product(wire.ERROR, parcel, zlib.crc32(type(error).__name__.encode()))
 
     def rehearse(self, fetch: Callable[[], Any]) -> Product:
         """Produce what has been delivered before, only to compare it."""
-        enabled, self.lender.enabled = self.lender.enabled, False
         try:
             return self.produce(fetch, digest=True)
         finally:
-            self.lender.enabled = enabled
+            self.lender.cancel_loans()
             self.let_go()
 
     def repack_without_slabs(self) -> Region:
         self.lender.enabled = False
-        return packing.pack(self._content, self.lender)[0]
+        return self._pack(self._content, False)[0]
 
     def let_go(self) -> None:
         """Of the last batch, whose slabs can't be reused until then."""

@@ -4,6 +4,7 @@ Reseeding would repeat old augmentations, and replaying a worker's whole history
 result carries the state of the generators that changed while it was made.
 """
 
+import _random
 import collections
 import contextlib
 import ctypes
@@ -19,12 +20,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from loaderproof.loader.unpacking import memory_at
+
 # The search must stay cheap beside a dataset that holds millions of objects.
 _MAX_OBJECTS = 5000
 _MAX_ITEMS = 64
 _ATOMS = (str, bytes, int, float, type(None), type, types.ModuleType, torch.Tensor, np.ndarray)
 _ENTRY_POINTS = ("__call__", "__getitem__", "__getitems__", "__iter__", "__next__")
-_MT19937_BYTES = 624 * 4 + 4  # the key and the position
+_MT19937 = ctypes.c_char * (624 * 4 + 4)  # the key and the position
 
 
 class _Source(NamedTuple):
@@ -37,12 +40,24 @@ class _Source(NamedTuple):
 def _torch_source(generator: torch.Generator) -> _Source:
     def read() -> bytes:
         state = generator.get_state()
-        return ctypes.string_at(state.data_ptr(), state.nbytes)
+        return bytes(memory_at(state.data_ptr(), state.nbytes))
 
     def write(state: bytes) -> None:
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
     return _Source(read, write, read)
+
+
+def _python_source(generator: random.Random) -> _Source:
+    """``getstate`` costs as much as a small batch does, so watch the object's memory instead."""
+    if type(generator) is not random.Random:  # a subclass may keep its state elsewhere
+        return _Source(generator.getstate, generator.setstate, generator.getstate)
+    start = object.__basicsize__
+    twister = ctypes.c_char * (_random.Random.__basicsize__ - start)
+    memory, attributes = twister.from_address(id(generator) + start), vars(generator)
+    return _Source(
+        generator.getstate, generator.setstate, lambda: (memory.raw, attributes["gauss_next"])
+    )
 
 
 def _pickled_source(read: Callable[[], Any], write: Callable[[Any], object]) -> _Source:
@@ -52,6 +67,8 @@ def _pickled_source(read: Callable[[], Any], write: Callable[[Any], object]) -> 
 def _global_numpy_source() -> _Source:
     """``get_state`` costs more than a small batch does, so watch the generator's memory instead."""
     has_spare_gaussian = False
+    watched: Any = None
+    memory: Any = None
 
     def read() -> Any:
         nonlocal has_spare_gaussian
@@ -60,11 +77,14 @@ def _global_numpy_source() -> _Source:
         return state
 
     def fingerprint() -> object:
+        nonlocal watched, memory
         bits = np.random.get_bit_generator()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
         # Using up the spare Gaussian leaves that memory as it is.
         if has_spare_gaussian or type(bits) is not np.random.MT19937:
             return object()
-        return ctypes.string_at(bits.ctypes.state_address, _MT19937_BYTES)
+        if bits is not watched:
+            watched, memory = bits, _MT19937.from_address(bits.ctypes.state_address)
+        return memory.raw
 
     return _Source(read, np.random.set_state, fingerprint)
 
@@ -72,7 +92,7 @@ def _global_numpy_source() -> _Source:
 def _source_for(value: Any) -> _Source | None:
     kind = type(value)  # not isinstance, which would run a proxy's __class__
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
-        return _Source(value.getstate, value.setstate, value.getstate)
+        return _python_source(value)
     if issubclass(kind, torch.Generator) and value.device.type == "cpu":
         return _torch_source(value)
     if issubclass(kind, np.random.RandomState):
@@ -151,7 +171,7 @@ class RandomState:
         self.latest: dict[str, bytes] = {}  # as of the last ``changes`` or ``restore``
         self._roots = roots
         self._globals = {
-            "random": _Source(random.getstate, random.setstate, random.getstate),
+            "random": _python_source(random.random.__self__),  # type: ignore[attr-defined]
             "numpy": _global_numpy_source(),
             "torch": _torch_source(torch.default_generator),
         }

@@ -33,6 +33,7 @@ class _Case:
     stack: str
     attempt: int = 0
     waited: float = 0
+    doubt: str = ""  # stands unless the replacement reports again
 
 
 class Recovery:
@@ -59,7 +60,7 @@ class Recovery:
         if len({*condemned, position} - {WHOLE_BATCH}) > cap:
             return False
         task.request = task.request._replace(condemned=(*condemned, position))
-        task.deaths.clear()
+        task.deaths = ()
         self._ledger.lanes[task.worker].deaths_in_a_row = 0
         return True
 
@@ -91,7 +92,8 @@ class Recovery:
             warning = f"{story} Replacing it{afresh} and redoing its work."
             attempt = earlier.attempt if earlier else 0
             attempt += death.task == RESUMING and not job.iterable  # which skips the canary
-            self._cases[worker] = _Case(label, story, warning, death.stack, attempt)
+            doubt = earlier.doubt if earlier else ""
+            self._cases[worker] = _Case(label, story, warning, death.stack, attempt, doubt=doubt)
             if not lane.owed:  # no replacement is needed yet
                 self._warn(worker)
 
@@ -99,6 +101,9 @@ class Recovery:
         case = self._cases.setdefault(worker, _Case(label, f"{label} was restarted.", "", ""))
         if ready.verdict == wire.TRY_AGAIN:
             case.attempt += 1
+            return
+        if ready.verdict == wire.RESUMED_UNCHECKED:
+            case.doubt = ready.note
             return
         if ready.verdict == wire.GIVE_UP:
             self._ledger.lanes[worker].given_up = self._lost(f"{case.story} {ready.note}")
@@ -120,5 +125,5 @@ class Recovery:
                 self._warn(worker)
 
     def flush(self) -> None:
-        for worker in list(self._cases):
-            self._warn(worker)
+        for worker, case in list(self._cases.items()):
+            self.after_resuming(worker, case.label, wire.Ready(wire.RESUMED, case.doubt))

@@ -21,7 +21,7 @@ from typing import Any
 
 import torch
 
-from loaderproof.linux import lifeline
+from loaderproof.linux import descriptors, lifeline
 from loaderproof.loader import launching, wire, worker
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child
@@ -39,13 +39,6 @@ class _InheritedFd:
 
     def detach(self) -> int:
         return os.dup(_inherited[self.position])
-
-
-def _identity(fd: int) -> object:
-    with contextlib.suppress(OSError):
-        status = os.fstat(fd)
-        return status.st_dev, status.st_ino
-    return None
 
 
 class _PickledJob:
@@ -74,12 +67,12 @@ class _PickledJob:
         self.data = file.getvalue()
 
     def duplicate_for_child(self, fd: int) -> int:
-        self.fds[fd] = _identity(fd)
+        self.fds[fd] = descriptors.identity(fd)
         return list(self.fds).index(fd)
 
     @property
     def is_intact(self) -> bool:
-        return all(_identity(fd) == identity for fd, identity in self.fds.items())
+        return all(descriptors.identity(fd) == identity for fd, identity in self.fds.items())
 
 
 def _receive_fd(wrapper: Any) -> int:

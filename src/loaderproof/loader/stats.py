@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 log = logging.getLogger("loaderproof")
+_ATTRIBUTE = "_loaderproof_stats"
 
 Replacement = tuple[Any, Any, str]  # the bad index, its substitute, and what was wrong
 
@@ -22,8 +23,8 @@ class Stats:
 
 
 def stats_of(loader: object) -> Stats:
-    stats: Stats = vars(loader).setdefault("_loaderproof_stats", Stats())
-    return stats
+    attributes: dict[str, Stats] = vars(loader)
+    return attributes.get(_ATTRIBUTE) or attributes.setdefault(_ATTRIBUTE, Stats())
 
 
 class StatsAttribute:

@@ -10,17 +10,18 @@ import contextlib
 import functools
 import pickle
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+import xxhash
 
-from loaderproof.loader import compat, wire
+from loaderproof.loader import collating, compat, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.noticeboard import POSITION, WHOLE_BATCH
 from loaderproof.loader.producing import END, EndOfStream, Producer, Product
 from loaderproof.loader.randomness import RandomState
+from loaderproof.loader.rationing import Ration
 
 _CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
 _SNAPSHOT_SHARE = 0.05
@@ -72,16 +73,18 @@ class Stream:
         self._job = job
         self._producer = producer
         self._whereabouts = whereabouts
+        self._collate = collating.in_place_of(job.collate_fn)
         self._random = RandomState(job.dataset, job.collate_fn)
         self._number = -1
         self._snapshots = 0
-        self._next_snapshot = 0.0
+        self._snapshot_ration = Ration(_SNAPSHOT_SHARE, free_seconds=_CHEAP_SNAPSHOT_SECONDS)
         self._begin(_Lap(epoch=-1, seed=None))
 
     def _begin(self, lap: _Lap) -> None:
         self._lap = lap
         self._iterator: Iterator[Any] | None = None
         self._exhausted = self._ended = False
+        self._fetched = 0  # samples that the lap does not count yet
 
     def _open(self) -> Iterator[Any]:
         if self._iterator is None:
@@ -94,25 +97,26 @@ class Stream:
     def _fetch(self) -> Any:
         job = self._job
         samples: list[Any] = []
-        iterator, size = self._open(), job.batch_size or 1
+        iterator, size, whereabouts = self._open(), job.batch_size or 1, self._whereabouts
+        first = self._lap.samples
         try:
-            while len(samples) < size and not self._exhausted:
-                self._whereabouts[POSITION] = self._lap.samples + len(samples)
+            for whereabouts[POSITION] in range(first, first + size * (not self._exhausted)):
                 samples.append(next(iterator))
         except StopIteration:
             self._exhausted = True
         finally:
-            self._lap = self._lap._replace(samples=self._lap.samples + len(samples))
-        self._whereabouts[POSITION] = WHOLE_BATCH
+            self._fetched = len(samples)
+        whereabouts[POSITION] = WHOLE_BATCH
         if not samples or (job.drop_last and len(samples) < size):
             raise EndOfStream
-        return job.collate_fn(samples if job.batched else samples[0])
+        return self._collate(samples if job.batched else samples[0])
 
     def _count(self, product: Product) -> None:
         lap = self._lap
-        digest = zlib.crc32(product.digest.to_bytes(4, "big"), lap.digest)
+        digest = xxhash.xxh3_64_intdigest(product.digest.to_bytes(8, "big"), lap.digest)
         first = lap.first_digest if lap.batches else digest
-        self._lap = _Lap(lap.epoch, lap.seed, lap.samples, lap.batches + 1, first, digest)
+        samples, self._fetched = lap.samples + self._fetched, 0
+        self._lap = _Lap(lap.epoch, lap.seed, samples, lap.batches + 1, first, digest)
         self._ended = product.kind == wire.END
 
     def _random_state(self) -> dict[str, bytes]:
@@ -127,20 +131,21 @@ class Stream:
             self._random.search()
             changes["random at the lap's start"] = pickle.dumps(self._random_state())
         if self._ended:
-            return wire.Answer(END.kind, END.parcel, {}, [])
+            return END.kind, END.parcel, {}, []
         product = self._producer.produce(self._fetch, digest=True)
         self._count(product)
         changes[f"lap {self._number}"] = pickle.dumps(tuple(self._lap))
         if product.kind == wire.BATCH and (snapshot := self._snapshot()):
             self._snapshots += 1  # two are kept: only the older can be checked against a batch
             changes[f"snapshot {self._snapshots % 2}"] = snapshot
-        return wire.Answer(product.kind, product.parcel, changes, [])
+        return product.kind, product.parcel, changes, []
 
     def _snapshot(self) -> bytes | None:
         dataset, began = self._job.dataset, time.monotonic()
         holders: list[Any] = [dataset, None if self._iterator is dataset else self._iterator]
         # At its end, a dataset may already have reset itself for the next epoch.
-        if self._exhausted or began < self._next_snapshot or not any(map(_is_stateful, holders)):
+        is_due = not self._exhausted and self._snapshot_ration.is_due()
+        if not is_due or not any(map(_is_stateful, holders)):
             return None
         snapshot = None
         with contextlib.suppress(Exception):  # then the stream is replayed instead
@@ -149,9 +154,8 @@ class Stream:
             snapshot = pickle.dumps(
                 _Snapshot(self._number, self._lap, self._random_state(), frozen)
             )
-        cost = time.monotonic() - began
-        if cost > _CHEAP_SNAPSHOT_SECONDS and self._lap.batches > 1:
-            self._next_snapshot = began + cost / _SNAPSHOT_SHARE
+        if self._lap.batches > 1:
+            self._snapshot_ration.spend(began)
         return snapshot
 
     def _run_up_to(self, goal: _Lap, *, verify: bool = True) -> bool:

@@ -21,7 +21,7 @@ import traceback
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
-from loaderproof.linux import lifeline
+from loaderproof.linux import lifeline, signals
 from loaderproof.loader import diagnose, launching, offsets, sockets, worker
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child
@@ -139,7 +139,7 @@ class Template(launching.Launcher):
             on_failure.callback(sockets.close, self._line)
             server = _Server(job, board, far_control)
             always.callback(signal.pthread_sigmask, signal.SIG_SETMASK, server.signals.mask)
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            signal.pthread_sigmask(signal.SIG_BLOCK, signals.ALL)
             self.pid = sockets.fork_keeping(far_control, far_line)
             if self.pid == 0:
                 _become_template(server, far_line)

@@ -2,6 +2,7 @@
 
 import ctypes
 import pickle
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,15 @@ import torch
 from loaderproof.loader.slabs import Lease
 
 Region = bytes | tuple[int, int]  # the bytes themselves, or a slab and how much of it
-BUFFER, STORAGE, TENSOR = range(3)
+Outline = list[Any] | dict[str, Any] | tuple[int, tuple[int, ...], int] | int
+Leases = dict[int, Lease]
+# The kinds of part. A whole tensor fills its region, and nothing else refers to that.
+WHOLE_TENSOR, VIEW, STORAGE, BUFFER = range(4)
+# A part names its dtype by position, which pickles much faster.
+DTYPES = sorted({value for value in vars(torch).values() if type(value) is torch.dtype}, key=str)
+
+_CPU = torch.device("cpu")
+_ALL_MEMORY = ctypes.c_char * (1 << 60)  # one type for every size, since making one is slow
 
 
 def as_is(value: Any) -> Any:
@@ -17,45 +26,83 @@ def as_is(value: Any) -> Any:
     return value
 
 
-def _view(region: Region, leases: dict[int, Lease]) -> memoryview:
+def memory_at(address: int, size: int) -> memoryview:
+    return memoryview(_ALL_MEMORY.from_address(address)).cast("B")[:size]
+
+
+def _view(region: Region, leases: Leases) -> memoryview:
     if isinstance(region, bytes):
         return memoryview(region)
     slab, size = region
     return memoryview(leases[slab]).cast("B")[:size]
 
 
-def _storage(region: Region, leases: dict[int, Lease], copy: bool) -> torch.UntypedStorage:
+def _tensor(
+    region: Region, leases: Leases, dtype: torch.dtype, shape: Sequence[int], copy: bool
+) -> torch.Tensor:
+    """Contiguous, and the size of the region."""
+    source: Any
     if isinstance(region, bytes):
-        source, size = region, len(region)
+        source, size, copy = region, len(region), True
     else:
-        source, size = leases[region[0]], region[1]  # type: ignore[assignment]
-    if copy or not size or isinstance(region, bytes):
-        storage = torch.UntypedStorage(size, device="cpu")
-        ctypes.memmove(storage.data_ptr(), source, size)
-        return storage
-    storage = torch.frombuffer(source, dtype=torch.uint8, count=size).untyped_storage()
+        size = region[1]
+        source = _view(region, leases) if copy else leases[region[0]]
+    if copy or not size:
+        tensor = torch.empty(*shape, dtype=dtype, device=_CPU)
+        if size:
+            memory_at(tensor.data_ptr(), size)[:] = source
+        return tensor
+    tensor = torch.frombuffer(source, dtype=dtype, count=size // dtype.itemsize).resize_(*shape)
     # Sending a tensor to another process swaps the memory under its storage, while a .numpy() alias
     # still points at the slab. The alias keeps the storage alive, so the storage keeps the lease.
-    storage.loaderproof_lease = source  # type: ignore[attr-defined]
-    return storage
+    tensor.untyped_storage().loaderproof_lease = source  # type: ignore[attr-defined]
+    return tensor
 
 
-def unpack(parcel: Region, leases: dict[int, Lease], *, copy: bool) -> Any:
-    """The batch. With ``copy`` it shares no memory with the slabs."""
-    body, regions, parts = pickle.loads(_view(parcel, leases))
+def _flat(region: Region, leases: Leases, dtype: torch.dtype, copy: bool) -> torch.Tensor:
+    size = len(region) if isinstance(region, bytes) else region[1]
+    return _tensor(region, leases, dtype, [size // dtype.itemsize], copy)
+
+
+def _bulk(regions: list[Region], parts: list[Any], leases: Leases, copy: bool) -> list[Any]:
     storages: dict[int, torch.UntypedStorage] = {}
     bulk: list[Any] = []
-    for kind, number, *layout in parts:
+    for kind, number, dtype, shape, strides, offset in parts:
         region = regions[number]
-        if kind == BUFFER:
+        if kind == WHOLE_TENSOR:
+            bulk.append(_flat(region, leases, DTYPES[dtype], copy).as_strided_(shape, strides))
+        elif kind == BUFFER:
             view = _view(region, leases)
             bulk.append(bytearray(view) if copy or view.readonly else view)
-            continue
-        if number not in storages:
-            storages[number] = _storage(region, leases, copy)
-        if kind == STORAGE:
-            bulk.append(storages[number])
         else:
-            dtype, *geometry = layout
-            bulk.append(torch.empty(0, dtype=dtype, device="cpu").set_(storages[number], *geometry))
-    return pickle.loads(body, buffers=bulk)
+            if number not in storages:
+                storages[number] = _flat(region, leases, torch.uint8, copy).untyped_storage()
+            storage = storages[number]
+            if kind == STORAGE:
+                bulk.append(storage)
+            else:
+                empty = torch.empty(0, dtype=DTYPES[dtype], device=_CPU)
+                bulk.append(empty.set_(storage, offset, shape, strides))
+    return bulk
+
+
+def _fill(outline: Any, regions: list[Region], objects: Any, leases: Leases, copy: bool) -> Any:
+    """In place: the outline is the trainer's own copy."""
+    for key, leaf in outline.items() if type(outline) is dict else enumerate(outline):
+        kind = type(leaf)
+        if kind is tuple:
+            dtype, shape, number = leaf
+            outline[key] = _tensor(regions[number], leases, DTYPES[dtype], shape, copy)
+        elif kind is int:
+            outline[key] = objects[leaf]
+        else:
+            _fill(leaf, regions, objects, leases, copy)
+    return outline
+
+
+def unpack(parcel: Region, leases: Leases, copy: bool) -> Any:
+    """The batch. With ``copy`` it shares no memory with the slabs."""
+    contents = parcel if type(parcel) is bytes else _view(parcel, leases)
+    outline, regions, body, parts = pickle.loads(contents)
+    objects = body and pickle.loads(body, buffers=_bulk(regions, parts, leases, copy))
+    return _fill([outline], regions, objects, leases, copy)[0]

@@ -7,6 +7,7 @@ import io
 import mmap
 import os
 import pickle
+import select
 import socket
 import struct
 from collections.abc import Sequence
@@ -15,21 +16,24 @@ from typing import Any, NamedTuple
 import torch
 
 from loaderproof.linux import memfd
+from loaderproof.loader.waiting import Poller
 
 MAX_DESCRIPTORS = 16  # in one message
 
 _HEADER = struct.Struct("=QB")  # bytes that follow, descriptors that came along
-_CHUNK = 1 << 18
+_HEADER_BYTES = _HEADER.size
+_CHUNK = 1 << 16
+_ONLY_INT = {int}
 _ANCILLARY = socket.CMSG_SPACE(MAX_DESCRIPTORS * array.array("i").itemsize)
 # Plain ints: combining the enum members costs more than the system call.
 _NOSIGNAL = int(socket.MSG_NOSIGNAL)
-_DONTWAIT = int(socket.MSG_DONTWAIT)
-_CLOEXEC = int(socket.MSG_CMSG_CLOEXEC)
+_SEND_NOW = _NOSIGNAL | int(socket.MSG_DONTWAIT)
+_RECEIVE_NOW = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)
 _TRUNCATED = int(socket.MSG_CTRUNC)
 
 
 BATCH, ERROR, END = range(3)  # what a parcel holds; at a stream's end, nothing
-RESUMED, TRY_AGAIN, GIVE_UP = range(3)
+RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, GIVE_UP = range(4)
 
 
 class Start(NamedTuple):
@@ -44,10 +48,14 @@ class Start(NamedTuple):
 
 
 class Ready(NamedTuple):
-    """A replacement's first answer."""
+    """A replacement's first report. After RESUMED_UNCHECKED another follows later."""
 
     verdict: int
     note: str  # for the user
+
+    @property
+    def carries_on(self) -> bool:
+        return self.verdict in (RESUMED, RESUMED_UNCHECKED)
 
 
 class Request(NamedTuple):
@@ -60,32 +68,15 @@ class Request(NamedTuple):
     condemned: tuple[int, ...] = ()  # positions whose samples kept killing workers
 
 
-class Order(NamedTuple):
-    """A request, and the slabs that the trainer has finished with."""
-
-    number: int
-    request: tuple[Any, ...]
-    reusable: list[int]
-    retired: list[int]
-
-
-class Answer(NamedTuple):
-    kind: int
-    parcel: bytes | tuple[int, int]
-    changes: dict[str, bytes]  # to the checkpoint
-    replaced: list[tuple[Any, Any, str]]
-
-
-class Result(NamedTuple):
-    """The answer to the oldest unanswered order, and what became of the slabs."""
-
-    kind: int
-    parcel: bytes | tuple[int, int]
-    changes: dict[str, bytes]
-    replaced: list[tuple[Any, Any, str]]
-    new_slabs: list[int]  # one for each descriptor
-    lent_slabs: list[int]
-    dropped_slabs: list[int]
+# The messages of every batch are plain tuples, which are quicker to make.
+# To a worker: a task's number, then the fields of its request.
+Order = tuple[Any, ...]
+# What a parcel holds, the parcel, changes to the checkpoint, and the samples that were replaced.
+Answer = tuple[int, bytes | tuple[int, int], dict[str, bytes], list[tuple[Any, Any, str]]]
+# The numbers of the new slabs (one for each descriptor), of those lent, and of those dropped.
+SlabNews = tuple[list[int], list[int], list[int]]
+# From a worker: the answer to its oldest unanswered order and any slab news, or None and a Ready.
+Report = tuple[Answer, SlabNews | None] | tuple[None, Ready]
 
 
 class SlabRefusedError(OSError):
@@ -105,14 +96,11 @@ class _IndexPickler(pickle.Pickler):
 
 def freeze(indices: Any) -> bytes:
     """A pickle of what the sampler yielded, which it may go on to change before a replay."""
+    if type(indices) is list and set(map(type, indices)) == _ONLY_INT:
+        return pickle.dumps(indices, 5)
     file = io.BytesIO()
     _IndexPickler(file, pickle.HIGHEST_PROTOCOL).dump(indices)
     return file.getvalue()
-
-
-def _frame(message: tuple[Any, ...], descriptors: int = 0) -> bytes:
-    body = pickle.dumps(tuple(message), pickle.HIGHEST_PROTOCOL)
-    return _HEADER.pack(len(body), descriptors) + body
 
 
 class Channel:
@@ -123,21 +111,31 @@ class Channel:
         self.hung_up = False
         self.unsent: collections.deque[memoryview] = collections.deque()
         self._unread = bytearray()
-        self._chunk = memoryview(bytearray(_CHUNK))
-        self._mappings: collections.deque[mmap.mmap] = collections.deque()
+        self._mappings: list[mmap.mmap] = []
+        self._poller = Poller()
+        self._poller.register(end, select.POLLIN)
 
-    def send(self, message: tuple[Any, ...], descriptors: Sequence[int] = ()) -> None:
-        rest = memoryview(_frame(message, len(descriptors)))
+    def send(self, message: Report, descriptors: Sequence[int] = ()) -> None:
+        body = pickle.dumps(message, 5)
+        frame: Any = _HEADER.pack(len(body), len(descriptors)) + body
         if descriptors:
             rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))
-            rest = rest[self.socket.sendmsg([rest], [rights], _NOSIGNAL) :]
-        if rest:
-            self.socket.sendall(rest, _NOSIGNAL)
+            frame = memoryview(frame)[self.socket.sendmsg([frame], [rights], _NOSIGNAL) :]
+        if frame:
+            self.socket.sendall(frame, _NOSIGNAL)
 
-    def post(self, message: tuple[Any, ...]) -> None:
+    def post(self, message: Order | Start) -> None:
         """Send what the socket takes now, and leave the rest to ``flush``."""
-        self.unsent.append(memoryview(_frame(message)))
-        self.flush()
+        body = pickle.dumps(message, 5)
+        frame, sent = _HEADER.pack(len(body), 0) + body, 0
+        if not self.unsent:
+            try:  # noqa: SIM105
+                sent = self.socket.send(frame, _SEND_NOW)
+            except (BlockingIOError, ConnectionError):
+                pass
+        if sent < len(frame):
+            self.unsent.append(memoryview(frame)[sent:])
+            self.flush()
 
     def post_pickle(self, body: bytes) -> None:
         """As ``post``, without a copy."""
@@ -148,7 +146,7 @@ class Channel:
         unsent = self.unsent
         try:
             while unsent:
-                sent = self.socket.send(unsent[0], _NOSIGNAL | _DONTWAIT)
+                sent = self.socket.send(unsent[0], _SEND_NOW)
                 if sent < len(unsent[0]):
                     unsent[0] = unsent[0][sent:]
                 else:
@@ -158,22 +156,23 @@ class Channel:
         except ConnectionError:
             self.unsent.clear()  # reading will find the hang-up
 
-    def read(self, *, block: bool) -> bool:
+    def read(self) -> bool:
         """Take in one chunk. False if there was none."""
-        flags = _CLOEXEC if block else _CLOEXEC | _DONTWAIT
         try:
-            size, ancillary, flags, _ = self.socket.recvmsg_into([self._chunk], _ANCILLARY, flags)
+            chunk, ancillary, flags, _ = self.socket.recvmsg(_CHUNK, _ANCILLARY, _RECEIVE_NOW)
         except BlockingIOError:
             return False
         except ConnectionError:
-            size, ancillary, flags = 0, [], 0
+            chunk, ancillary, flags = b"", [], 0
         for _, _, rights in ancillary:
             self._map(array.array("i", rights))
         if flags & _TRUNCATED:
             raise SlabRefusedError(errno.EMFILE, os.strerror(errno.EMFILE))
-        self._unread += self._chunk[:size]
-        self.hung_up = size == 0
-        return size > 0
+        if not chunk:
+            self.hung_up = True
+            return False
+        self._unread += chunk
+        return True
 
     def _map(self, descriptors: Sequence[int]) -> None:
         try:
@@ -184,20 +183,27 @@ class Channel:
             for fd in descriptors:
                 os.close(fd)
 
-    def take(self) -> tuple[tuple[Any, ...], list[mmap.mmap]] | None:
+    def take(self) -> tuple[Any, list[mmap.mmap]] | None:
         """The next whole message that has been read, with the slabs that it brought."""
-        if len(self._unread) < _HEADER.size:
+        unread = self._unread
+        if len(unread) < _HEADER_BYTES:
             return None
-        size, descriptors = _HEADER.unpack_from(self._unread)
-        end = _HEADER.size + size
-        if len(self._unread) < end:
+        size, descriptors = _HEADER.unpack_from(unread)
+        end = _HEADER_BYTES + size
+        if len(unread) < end:
             return None
-        body = self._unread[_HEADER.size : end]
-        del self._unread[:end]
-        return pickle.loads(body), [self._mappings.popleft() for _ in range(descriptors)]
+        body, mappings = unread[_HEADER_BYTES:end], []
+        del unread[:end]
+        if descriptors:
+            mappings, self._mappings = self._mappings[:descriptors], self._mappings[descriptors:]
+        return pickle.loads(body), mappings
 
-    def receive(self) -> tuple[Any, ...]:
+    def has_more(self) -> bool:
+        return bool(self._unread) or self.read()
+
+    def receive(self) -> Any:
         while (taken := self.take()) is None:
-            if not self.read(block=True):
+            self._poller.wait(None)
+            if not self.read() and self.hung_up:
                 raise EOFError
         return taken[0]

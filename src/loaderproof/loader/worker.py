@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable
 
 from loaderproof.linux import lifeline
+from loaderproof.linux.signals import python_handlers
 from loaderproof.loader import compat, sockets, wire
 from loaderproof.loader.indexed import Indexed
 from loaderproof.loader.job import Job
@@ -20,6 +21,7 @@ from loaderproof.loader.streams import Stream
 _FOR_THE_TRAINER = {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2}
 # A dataset may time its own samples with a handler that was installed before the fork.
 _TIMERS = {signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF}
+_MAX_UNCHECKED_BATCHES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +31,7 @@ class TrainerSignals:
 
     @classmethod
     def now(cls) -> "TrainerSignals":
-        handled: set[int] = {n for n in signal.valid_signals() if callable(signal.getsignal(n))}
+        handled = set(python_handlers())
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         return cls(mask, (handled | _FOR_THE_TRAINER) - {signal.SIGCHLD})
 
@@ -59,7 +61,7 @@ class _Unusable:
     def answer(self, request: wire.Request) -> wire.Answer:
         is_over, self._told_in = self._iterable and self._told_in == request.epoch, request.epoch
         product = END if is_over else self._producer.failure(self._error)
-        return wire.Answer(product.kind, product.parcel, {}, [])
+        return product.kind, product.parcel, {}, []
 
 
 class _Worker:
@@ -72,7 +74,7 @@ class _Worker:
     ) -> None:
         self._channel = channel
         self._whereabouts = whereabouts
-        start = wire.Start(*channel.receive())
+        start: wire.Start = channel.receive()
         self._producer = Producer(worker_id, start.use_slabs)
         self._source: Indexed | Stream | _Unusable
         try:
@@ -83,37 +85,53 @@ class _Worker:
             self._source = (Stream if job.iterable else Indexed)(job, self._producer, whereabouts)
         except BaseException as error:
             self._source = _Unusable(self._producer, error, start.iterable)
+        self._is_unchecked = False
         if start.is_replacement:
             whereabouts[TASK] = RESUMING
             ready = self._source.resume(start)
-            channel.send(ready)
-            while ready.verdict != wire.RESUMED:
+            channel.send((None, ready))
+            while not ready.carries_on:
                 channel.receive()  # until the trainer ends this worker
+            self._is_unchecked = ready.verdict == wire.RESUMED_UNCHECKED
 
     def serve(self) -> None:
-        whereabouts = self._whereabouts
+        if self._is_unchecked:
+            self._catch_up_and_check()
         while True:
-            whereabouts[TASK] = IDLE
-            order = wire.Order(*self._channel.receive())
-            whereabouts[POSITION] = WHOLE_BATCH
-            whereabouts[TASK] = order.number
-            self._producer.lender.take_back(order.reusable, order.retired)
-            self._send(self._source.answer(wire.Request(*order.request)))
+            self._serve_one()
 
-    def _send(self, answer: wire.Answer) -> None:
-        new, lent, dropped = self._producer.lender.finish_batch()
-        result = wire.Result(*answer, list(new), lent, dropped)
+    def _catch_up_and_check(self) -> None:
+        """The check waits for a moment with nothing else to do, but not for long."""
+        self._serve_one()
+        for _ in range(_MAX_UNCHECKED_BATCHES - 1):
+            if not self._channel.has_more():
+                break
+            self._serve_one()
+        if not self._channel.hung_up:
+            assert isinstance(self._source, Indexed)
+            self._whereabouts[TASK] = RESUMING
+            self._channel.send((None, self._source.check()))
+
+    def _serve_one(self) -> None:
+        whereabouts, producer = self._whereabouts, self._producer
+        whereabouts[TASK] = IDLE
+        order = self._channel.receive()
+        whereabouts[POSITION] = WHOLE_BATCH
+        whereabouts[TASK] = order[0]
+        answer = self._source.answer(wire.Request(*order[1:]))
+        news, descriptors = producer.lender.finish_batch()
         try:
-            self._channel.send(result, list(new.values()))
+            self._channel.send((answer, news), descriptors)
         except OSError as error:
             if error.errno != errno.ETOOMANYREFS:
                 raise
             # This user has too many descriptors in flight, and nothing has been sent.
-            parcel = self._producer.repack_without_slabs()
-            self._channel.send(result._replace(parcel=parcel, new_slabs=[], lent_slabs=[]))
+            kind, _, changes, replaced = answer
+            answer = kind, producer.repack_without_slabs(), changes, replaced
+            self._channel.send((answer, news and ([], [], news[2])))
         finally:
-            self._producer.let_go()
-            for fd in new.values():
+            producer.let_go()
+            for fd in descriptors:
                 os.close(fd)
 
 
