@@ -3,16 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: check test lint gate repro reports clean
+.PHONY: check test bench lint gate repro reports compiled clean
 
 # Scorecard of torch's loader and a plain psutil logger beside ours. Only ours decide the status.
-check: $(READY)
+check: compiled
 	$(BIN)/loaderproof check --require recovery --out out/check \
 		--compare-loader torch.utils.data:DataLoader \
 		--compare-monitor fixtures.psutil_logger:sample $(ARGS)
 
-test: $(VENV)/.frameworks
+test: $(VENV)/.frameworks compiled
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+# The loader beside its peers. It takes half an hour, on a machine that does nothing else.
+bench: $(VENV)/.bench compiled
+	$(BIN)/python -m bench $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -20,7 +24,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gate: $(READY)
+gate: compiled
 	PATH="$(abspath $(BIN)):$$PATH" ci/gate
 
 repro: $(READY)
@@ -46,6 +50,14 @@ $(READY): pyproject.toml
 $(VENV)/.frameworks: $(READY)
 	$(BIN)/pip install --quiet --no-compile --editable '.[frameworks]'
 	touch $@
+
+$(VENV)/.bench: $(READY)
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	touch $@
+
+# As an installed wheel is. Under PYTHONDONTWRITEBYTECODE every trial would compile its subject.
+compiled: $(READY)
+	$(BIN)/python -m compileall -q src fixtures bench
 
 clean:
 	rm -rf $(VENV) out

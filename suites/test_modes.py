@@ -3,6 +3,7 @@
 import pytest
 
 STREAMED = ["kill/worker-idle", "kill/again-*", "kill/*-always", "shutdown/ctrl-c-caught*"]
+PINNED = ["kill/again-*", "shutdown/ctrl-c-caught*", "shutdown/*-live-iterator", "*/iterator-*"]
 SPAWNED = ["kill/trainer-worker-holds-gil", "shutdown/ctrl-c-in-worker-*"]
 
 
@@ -13,4 +14,9 @@ def test_iterable_dataset(fault_trial):
 
 @pytest.mark.loaderproof(loader="fixtures.modes:spawning", only=SPAWNED, require="recovery")
 def test_spawn(fault_trial):
+    fault_trial.check()
+
+
+@pytest.mark.loaderproof(loader="fixtures.modes:pinning", only=PINNED, require="recovery")
+def test_pin_memory(fault_trial):
     fault_trial.check()

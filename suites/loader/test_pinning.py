@@ -86,6 +86,12 @@ def test_deaths_are_recovered_whichever_thread_hears_of_them(monkeypatch, caplog
     assert len(caplog.messages) == 13
 
 
+def test_end_of_the_epoch_does_not_wait_for_a_thread_that_waits_for_it(monkeypatch):
+    monkeypatch.setattr("loaderproof.loader.launching.EXIT_SECONDS", 10 * PATIENCE)
+    for _ in range(5):
+        assert list(customs(monkeypatch, int)) == list(range(8))
+
+
 def test_dropping_the_iterator_ends_the_thread(monkeypatch):
     batches = iter(customs(monkeypatch, int))
     assert "loaderproof-pin" in [thread.name for thread in threading.enumerate()]

@@ -32,6 +32,7 @@ _PATIENCE_SECONDS = 7.0
 _AFTER_ERROR_SECONDS = 12.0
 _IMPORT_SECONDS = 120.0
 _TICK_SECONDS = 0.02
+_ENDING_POLL_SECONDS = 0.004
 _SLOW_STDERR_SECONDS = 0.01
 _MAX_SECONDS = 480.0
 _MAX_PROCESSES = 256
@@ -94,7 +95,9 @@ class Keeper:
         poller.register(self._inbox, select.POLLIN)
         next_tick = 0.0
         while not stage.over.is_set():
-            if connection.fileno() in dict(poller.poll(_TICK_SECONDS * 1000)):
+            is_ending = "exiting" in stage.kinds_seen or "exit" in stage.kinds_seen
+            patience = _ENDING_POLL_SECONDS if is_ending else _TICK_SECONDS
+            if connection.fileno() in dict(poller.poll(patience * 1000)):
                 return False
             tree.reap()
             ended = tree.trainer_status
@@ -208,7 +211,8 @@ class Keeper:
         try:
             if point == "start":
                 stage.clock.end_warm_up()
-                stage.wait_for_quiet()
+                if sum(stat.threads for stat in self._tree.everyone()) > 1:
+                    stage.wait_for_quiet()
                 self._baseline = census.take(self._tree, stage.sandbox, visitor.pipe)
             elif point in ("done", "final"):
                 # The trainer waits here for a fault that is still on its way to it.

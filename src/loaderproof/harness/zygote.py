@@ -1,7 +1,8 @@
 """Imports torch once, then forks a trial for each request.
 
 A warm trainer is a fork that returns from ``_serve`` and runs on to the end of this module, so it
-goes through a real interpreter shutdown. The subject is imported afresh in each trial.
+goes through a real interpreter shutdown (but see ``shortcut``). The subject is imported afresh in
+each trial.
 """
 
 import contextlib
@@ -14,8 +15,12 @@ import socket
 import sys
 
 from loaderproof.harness import probe, sandbox, warden
+from loaderproof.harness.shortcut import Shortcut
 from loaderproof.harness.spec import ProbeSpec
-from loaderproof.linux import lifeline
+from loaderproof.linux import hugepages, lifeline
+
+# What most loaders import on first use.
+_COMMON = ("forkserver", "popen_fork", "queues", "resource_sharer", "synchronize")
 
 
 def _reset_signals() -> None:
@@ -31,7 +36,11 @@ def _serve(control: socket.socket, line: socket.socket, namespaces: bool) -> Pro
     """Returns only in a warm trainer."""
     refusal = sandbox.why_no_namespaces() if namespaces else "they are switched off"
     importlib.import_module("loaderproof.harness.probe.program")
+    for name in _COMMON:
+        importlib.import_module(f"multiprocessing.{name}")
+    shortcut = Shortcut()
     gc.freeze()  # or each collection in a trial would copy all of torch's pages
+    hugepages.collapse_heap()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the wardens
     while fds := socket.recv_fds(control, 16, 1)[1]:
         connection = socket.socket(fileno=fds[0])
@@ -39,7 +48,10 @@ def _serve(control: socket.socket, line: socket.socket, namespaces: bool) -> Pro
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             control.close()
             line.close()
-            return warden.run(connection, refusal)
+            spec = warden.run(connection, refusal)
+            if not spec.trial.script:
+                shortcut.take()
+            return spec
         connection.close()
     with contextlib.suppress(ChildProcessError):
         os.wait()  # until every warden has gone

@@ -25,6 +25,7 @@ from loaderproof.loader.stats import Stats, log
 from loaderproof.loader.watchdog import Sentence, Watchdog
 
 _SLICE_SECONDS = 0.25
+_LOCK_SECONDS = 0.02
 _MAX_STACKS = 4
 
 
@@ -100,6 +101,8 @@ class Engine:
                 self._run_until(lambda: not any(w.channel.unsent for w in workers), timed=False)
             if self.pinner and self._epoch == 1:
                 self.pinner.start(self)
+            elif self.pinner:
+                self.pinner.ring()
 
     def next_task(self) -> Task | None:
         """The task to deliver, until it is marked delivered. None at the end of the epoch.
@@ -137,13 +140,18 @@ class Engine:
 
     def look_ahead(self) -> tuple[list[Task], list[socket.socket]]:
         """For the pinning thread: take in what has come, without waiting or starting a worker."""
-        with self.lock:
+        while not self.lock.acquire(timeout=_LOCK_SECONDS):
+            if self.closed:  # by the lock's holder, who may be waiting for this thread
+                return [], []
+        try:
             if self._dirty or self.closed:
                 return [], []
             self._hear(self.pool.wait(0))
             tasks = self._ledger.tasks.values()
             arrived = [t for t in tasks if t.outcome and not (t.outcome.is_void or t.delivered)]
             return arrived, [worker.channel.socket for worker in self.pool.workers.values()]
+        finally:
+            self.lock.release()
 
     def _refuse(self) -> NoReturn:
         """A fork finds the engine closed too."""

@@ -8,7 +8,6 @@ until the lost work has been redone, so that the trainer does not wait for both.
 import functools
 import pickle
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from loaderproof.loader import collating, wire
@@ -53,12 +52,9 @@ class Indexed:
         self._searches = Ration(share=0.01, least_gap=0.25)
         self._unchecked: _Canary | None = None
 
-    def _fetch(self, request: wire.Request) -> Callable[[], Any]:
-        def fetch() -> Any:
-            spares = pickle.loads(request.spares) if request.spares else None
-            return self._fetcher.fetch(pickle.loads(request.indices), spares, request.condemned)
-
-        return fetch
+    def _fetch(self, request: wire.Request) -> Any:
+        spares = pickle.loads(request.spares) if request.spares else None
+        return self._fetcher.fetch(pickle.loads(request.indices), spares, request.condemned)
 
     def answer(self, request: wire.Request) -> wire.Answer:
         self._batches += 1
@@ -66,12 +62,12 @@ class Indexed:
             self._batches >= self._next_canary and self._searches.is_due()
         ):
             return self._answer_as_canary(request)
-        kind, parcel, _ = self._producer.produce(self._fetch(request))
+        kind, parcel, _ = self._producer.produce(self._fetch, request)
         return kind, parcel, self._random.changes(), self._fetcher.replaced
 
     def _answer_as_canary(self, request: wire.Request) -> wire.Answer:
         before, began = dict(self._random.latest), time.monotonic()
-        kind, parcel, digest = self._producer.produce(self._fetch(request), digest=True)
+        kind, parcel, digest = self._producer.produce(self._fetch, request, digest=True)
         produced = time.monotonic()
         self._random.search()  # a dataset may make its generators on first use
         changes = self._random.changes()
@@ -84,7 +80,7 @@ class Indexed:
         return kind, parcel, changes, self._fetcher.replaced
 
     def _repeats(self, canary: _Canary) -> bool:
-        rehearse = functools.partial(self._producer.rehearse, self._fetch(canary.request))
+        rehearse = functools.partial(self._producer.rehearse, self._fetch, canary.request)
         # A hidden counter would pass by chance if it stood where it stood the first time.
         if not self._random.restore(canary.random_before) or (
             0 < self._batches == canary.batches_before

@@ -32,9 +32,9 @@ class Producer:
         self._worker_id = worker_id
         self._content: Any = None
 
-    def produce(self, fetch: Callable[[], Any], *, digest: bool = False) -> Product:
+    def produce(self, fetch: Callable[..., Any], *arguments: Any, digest: bool = False) -> Product:
         try:
-            self._content = fetch()
+            self._content = fetch(*arguments)
             return Product(wire.BATCH, *self._pack(self._content, digest))
         except EndOfStream:
             return END
@@ -48,10 +48,10 @@ class Producer:
         parcel, _ = self._pack(self._content, False)
         return Product(wire.ERROR, parcel, zlib.crc32(type(error).__name__.encode()))
 
-    def rehearse(self, fetch: Callable[[], Any]) -> Product:
+    def rehearse(self, fetch: Callable[..., Any], *arguments: Any) -> Product:
         """Produce what has been delivered before, only to compare it."""
         try:
-            return self.produce(fetch, digest=True)
+            return self.produce(fetch, *arguments, digest=True)
         finally:
             self.lender.cancel_loans()
             self.let_go()

@@ -2,12 +2,15 @@
 
 import dataclasses
 import enum
+import functools
 import json
 import types
 import typing
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_type_hints = functools.cache(typing.get_type_hints)
 
 
 class FormatError(ValueError):
@@ -47,7 +50,7 @@ def _convert(kind: Any, data: Any, where: str) -> Any:
 
 
 def _build(kind: Any, data: dict[str, Any], where: str) -> Any:
-    hints = typing.get_type_hints(kind)
+    hints = _type_hints(kind)
     if unknown := data.keys() - hints.keys():
         raise FormatError(f"{where} has an unknown field {min(unknown)!r}")
     for field in dataclasses.fields(kind):

@@ -31,7 +31,7 @@ def printable(text: str) -> str:
 def _describe(kind: str, run: list[Event]) -> list[tuple[float, str]]:
     first = run[0]
     if kind in ("batch", "reading"):
-        return [(first.time, f"{len(run)} × {kind}")]  # noqa: RUF001
+        return [(first.time, f"{len(run)} × {kind}")]
     if kind == "worker":
         return [(first.time, "worker starts: pid " + ", ".join(str(event.pid) for event in run))]
     if kind == "exit":

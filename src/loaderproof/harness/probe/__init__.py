@@ -16,7 +16,7 @@ last_hooks: list[Callable[[], None]] = []
 
 @atexit.register
 def _run_last_hooks() -> None:
-    for hook in last_hooks:
+    for hook in reversed(last_hooks):
         hook()
 
 
