@@ -68,9 +68,10 @@ def main() -> int:
     text = tables.render(results)
     (out / "results.md").write_text(text)
     print(text)
-    from bench import chart  # only now, so that no reading shares NumPy's pages with this process
+    if any(results.median(f"speed/{name}/{plan.TORCH}", "batches/s") for name in plan.HEADLINES):
+        from bench import chart  # only now, so that no reading shares NumPy's pages with us
 
-    if chart.draw(results, out / "speed.svg"):
+        chart.draw(results, out / "speed.svg")
         print(f"The chart is {out / 'speed.svg'}.")
     return 0 if all(target.is_met for target in targets.measured(results)) else 1
 

@@ -12,11 +12,8 @@ _COLOURS = {OURS: "#0b6fb8", TORCH: "#4d4d4d"}
 _SPEED = "batches/s"
 
 
-def draw(results: Results, path: Path) -> bool:
-    """False if there is nothing to draw."""
+def draw(results: Results, path: Path) -> None:
     cases = [name for name in HEADLINES if results.median(f"speed/{name}/{TORCH}", _SPEED)]
-    if not cases:
-        return False
     figure = Figure(figsize=(3 * len(cases) + 1.5, 3.2), layout="constrained")
     contenders = [*reversed(PEERS), TORCH, OURS]
     for axes, case in zip(
@@ -40,4 +37,3 @@ def draw(results: Results, path: Path) -> bool:
     figure.suptitle("Batches a second, relative to torch's DataLoader (median and range)")
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "loaderproof"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
-    return True

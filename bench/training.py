@@ -21,12 +21,12 @@ def _model() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10))
 
 
-def measure(contender: str, steps: int, device: str | None = None, size: int = 64) -> Figures:
+def measure(contender: str, steps: int) -> Figures:
     """No figures if there is no accelerator. The first half of the steps warms up."""
-    if device is None and not torch.accelerator.is_available():
+    if not torch.accelerator.is_available():
         return {}
-    place = device or torch.accelerator.current_accelerator()
-    dataset = WORKLOADS["images"].dataset()
+    place = torch.accelerator.current_accelerator()
+    dataset, size = WORKLOADS["images"].dataset(), WORKLOADS["images"].batch_size
     batches = iter(loader_class(contender)(dataset, size, num_workers=2, pin_memory=True))
     model = _model().to(place)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01)

@@ -1,7 +1,8 @@
 """A hardened DataLoader, a resource monitor, and the fault suite that judges them.
 
-The names in ``__all__`` are the public Python API; every submodule is private. They load on first
-use, so that importing the package neither imports torch nor patches anything.
+The names in ``__all__`` and in ``loaderproof.faults`` are the public Python API; all else is
+private. They load on first use, so that importing the package neither imports torch nor patches
+anything.
 """
 
 import importlib

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from loaderproof.model.schedule import Scenario, Subject
     from loaderproof.model.verdict import Requirement
 
-_SIGNATURE = "loaderproof(loader=None, monitor=None, only=(), require='safety', trials=1, seed=0)"
+_SIGNATURE = (
+    "loaderproof(loader=None, monitor=None, only=(), require='safety', trials=1, seed=0, "
+    "scenarios=None)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +41,10 @@ def _cases(
     require: "Requirement" = "safety",
     trials: int = 1,
     seed: int = 0,
+    scenarios: "Sequence[Scenario] | None" = None,
 ) -> list[_Case]:
-    from loaderproof import scenarios
-    from loaderproof.model.schedule import Subject
+    from loaderproof.model.schedule import Scenario, Subject
+    from loaderproof.scenarios import CATALOGUE, select
 
     subjects = {}
     if loader is not None:
@@ -54,7 +58,13 @@ def _cases(
     if trials < 1 or seed < 0:
         raise ValueError("trials must be 1 or more, and seed 0 or more")
     kinds = [subject.kind for subject in subjects.values()]
-    selected = scenarios.select([only] if isinstance(only, str) else only, kinds)
+    if scenarios is not None:
+        is_list = isinstance(scenarios, list | tuple) and len(scenarios) > 0
+        if not is_list or not all(isinstance(item, Scenario) for item in scenarios):
+            raise ValueError("scenarios must be a list of what loaderproof.faults.scenario returns")
+        if loader is None:
+            raise ValueError("scenarios of your own need a loader=")
+    selected = select([only] if isinstance(only, str) else only, kinds, scenarios or CATALOGUE)
     return [_Case(subjects[s.kind], s, require, range(seed, seed + trials)) for s in selected]
 
 

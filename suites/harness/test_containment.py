@@ -12,15 +12,31 @@ import psutil
 import pytest
 
 from fixtures.checks import PATIENCE, ROOT, run_python, wait_until, watching
+from loaderproof import scenarios
 
 # Without namespaces only the harness's own care protects a bystander: these aim at many processes.
 _WIDE = ["*-group*", "*job-stopped", "*-checkpoint", "kill/all-*", "kill/helpers", "kill/trainer-*"]
 
 
+def _one_for_each_kind_of_fault():
+    """The gate runs the whole catalogue. What could stray depends on the actions alone."""
+    first = {}
+    for scenario in scenarios.CATALOGUE:
+        for action in (action for step in scenario.schedule.steps for action in step.actions):
+            is_aimed = action.verb in ("signal", "storm")
+            first.setdefault(
+                (action.verb, action.target if is_aimed else action.what), scenario.name
+            )
+    return sorted(set(first.values()))
+
+
 @pytest.mark.parametrize(
     ("arguments", "least_faults"),
-    [(["namespaces"], 100), (["plain", *_WIDE, "resource/tmpdir-gone"], 15)],
-    ids=["whole catalogue", "without namespaces"],
+    [
+        (["namespaces", *_one_for_each_kind_of_fault()], 50),
+        (["plain", *_WIDE, "resource/tmpdir-gone"], 15),
+    ],
+    ids=["every kind of fault", "without namespaces"],
 )
 def test_bystanders_are_untouched(namespaces, arguments, least_faults):
     with tempfile.TemporaryDirectory() as folder:  # short and public, or trials would avoid it

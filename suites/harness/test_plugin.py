@@ -40,6 +40,7 @@ def test_verdicts_become_passes_failures_and_skips(pytester):
         ("loader=int", "is not MODULE:ATTR"),
         ("loader='a:b', only='nothing'", "no scenario matches"),
         ("loader='a:b', require='luck'", "require must be"),
+        ("loader='a:b', scenarios=['kill/*']", "scenarios must be a list of"),
         ("loader='a:b', trails=3", "trails"),
     ],
 )

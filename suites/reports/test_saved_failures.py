@@ -43,7 +43,7 @@ BAD_FILES = {
     "can't be read": None,
     "is damaged or is not JSON": STORED.read_bytes()[:500],
     "is not a saved failure": b'{"format": "loaderproof-results", "version": 1}',
-    "format version 2": changed(lambda content: content.update(version=2, novelty=1)),
+    "format version 3": changed(lambda content: content.update(version=3, novelty=1)),
     "lacks 'trial'": changed(lambda content: content.pop("trial")),
     "did not fail": changed(lambda content: content["trial"].update(findings=[])),
     "not MODULE:ATTR": changed(lambda content: content["subject"].update(name="os:x; import y")),

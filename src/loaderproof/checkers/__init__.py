@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from loaderproof.checkers import abort, data, hang, interrupt, landing, leak, noise
+from loaderproof.checkers import abort, command, data, hang, interrupt, landing, leak, noise
 from loaderproof.checkers.data import first_divergence
+from loaderproof.checkers.signature import signature
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Finding
 
-__all__ = ["first_divergence", "judge"]
+__all__ = ["first_divergence", "judge", "signature"]
 
 _CHECKERS = (abort, data, hang, interrupt, landing, leak, noise)
 
@@ -17,6 +18,10 @@ def judge(
     scenario: Scenario, history: History, controls: Sequence[History] = ()
 ) -> tuple[Finding, ...]:
     """All findings, the worst first. ``controls`` are fault-free runs with the same seed."""
-    findings = [finding for checker in _CHECKERS for finding in checker.check(scenario, history)]
-    findings += data.compare(history, controls)
+    if scenario.kind == "command":
+        findings = [*hang.check(scenario, history), *landing.check(scenario, history)]
+        findings += command.check(history, controls)
+    else:
+        findings = [found for checker in _CHECKERS for found in checker.check(scenario, history)]
+        findings += data.compare(history, controls)
     return tuple(sorted(findings, key=lambda finding: finding.outcome.rank))

@@ -15,6 +15,8 @@ def _signal_name(status: int) -> str:
 
 def _judge_error(scenario: Scenario, history: History) -> Iterator[Finding]:
     lead_up = history.before("error")
+    if lead_up.of("absent") and not lead_up.of("epoch"):
+        return  # it turned the workload down
     for error in history.of("error")[:1]:
         kind = error.text.partition(":")[0]
         if scenario.kind == "monitor":

@@ -38,7 +38,7 @@ def _judge_epoch(events: list[Event], workload: Workload) -> str | None:
         return f"repeated: samples {_some(repeated)} came more than once"
     if ended and (lost := sorted(set(range(workload.samples)).difference(indices))):
         return f"lost: the epoch ended without samples {_some(lost)}"
-    for position, index in enumerate([] if workload.random else indices):
+    for position, index in enumerate([] if workload.random and not workload.iterable else indices):
         if index != position:
             kind = "reordered" if position in indices else "lost"
             return f"{kind}: sample {index} came in place of {position}"
@@ -68,5 +68,5 @@ def compare(history: History, controls: Sequence[History]) -> Iterator[Finding]:
     position = first_divergence(history, controls[0])
     if position is not None:
         ours, control = (run.of("batch")[position] for run in (history, controls[0]))
-        what = "random draws" if ours.numbers == control.numbers else "samples"
+        what = "random draws or contents" if ours.numbers == control.numbers else "samples"
         yield _wrong(f"changed: the {what} of batch {position} differ from a fault-free run")

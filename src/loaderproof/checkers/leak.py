@@ -8,6 +8,10 @@ from loaderproof.model.verdict import Finding, Outcome
 
 
 def check(scenario: Scenario, history: History) -> Iterator[Finding]:
+    return left_in(history)
+
+
+def left_in(history: History) -> Iterator[Finding]:
     in_run = history.before("exit").of("leak")
     for leak in history.of("leak"):
         when = "after the loop" if leak in in_run else "after the trainer ended"

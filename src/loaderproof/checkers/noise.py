@@ -12,7 +12,7 @@ from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Finding, Outcome
 
 _MAX_PLAIN_LINES = 20
-_ALARMS = re.compile(
+ALARMS = re.compile(
     r"Exception ignored|Exception in thread|Fatal Python error|terminate called|resource_tracker:"
 )
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\)")
@@ -27,7 +27,7 @@ def check(scenario: Scenario, history: History) -> Iterator[Finding]:
     lines = [line for line in history.stderr.splitlines() if line.strip()]
     if "KeyboardInterrupt" in history.stderr and _was_interrupted_while_leaving(history):
         return  # Python prints that itself, whoever's code it lands in
-    offending = [line for line in lines if _ALARMS.search(line)]
+    offending = [line for line in lines if ALARMS.search(line)]
     if not history.of("error"):
         offending += [line for line in lines if _TRACEBACK.search(line)]
         if not history.of("fault") or len(lines) > _MAX_PLAIN_LINES:

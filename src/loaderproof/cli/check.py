@@ -4,12 +4,11 @@ import argparse
 import contextlib
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from loaderproof import scenarios
-from loaderproof.cli import usage
-from loaderproof.cli.usage import Status
+from loaderproof.cli import program, usage
+from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Outcome, Requirement, Result
@@ -21,7 +20,7 @@ _OURS = [Subject("loader", "loaderproof:DataLoader"), Subject("monitor", "loader
 def register(commands: Any) -> None:
     parser = commands.add_parser(
         "check",
-        help="inject faults into loaders and monitors",
+        help="inject faults into loaders, monitors or a program",
         epilog="With no --loader or --monitor, loaderproof's own are checked. Exit status: 0 all "
         "held, 1 a failure, 2 bad usage, 3 nothing failed but something could not be judged.",
         allow_abbrev=False,
@@ -44,14 +43,12 @@ def register(commands: Any) -> None:
     add("--only", action="append", default=[], metavar="GLOB", help="scenarios, as in 'kill/*'")
     add("--trials", type=usage.positive, default=1, metavar="N", help="per scenario (default 1)")
     add("--seed", type=usage.seed, default=0, metavar="N", help="of the first trial (default 0)")
-    add("--jobs", type=usage.positive, metavar="N", help="trials at a time (default: 2 per core)")
-    add(
-        "--require",
-        choices=("safety", "recovery"),
-        default="safety",
-        help="whether a prompt, clean error passes (safety, the default) or not",
-    )
-    add("--out", type=Path, metavar="DIR", help="write results.json and failures/ here")
+    usage.add_judging(parser, jobs="2 per core", out="write results.json and failures/ here")
+    group = parser.add_argument_group("to check an unmodified program instead").add_argument
+    group("--yes", action="store_true", help="run and kill it many times without asking")
+    group("--harden", action="store_true", help="also show it under our loader")
+    group("--batches", type=usage.positive, metavar="N", help="stop it after these (default 24)")
+    group("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="as in: python train.py")
     parser.set_defaults(run=run)
 
 
@@ -90,22 +87,40 @@ def conclude(results: list[Result], requirement: Requirement, seconds: float) ->
     return Status.FAILED if failed else Status.UNJUDGED if unknown else Status.HELD
 
 
-def run(arguments: argparse.Namespace) -> Status:
-    began = time.monotonic()
+def _check_subjects(arguments: argparse.Namespace) -> tuple[list[Result], list[Subject]]:
+    for flag in ("yes", "harden", "batches"):
+        if getattr(arguments, flag):
+            raise UsageError(
+                f"--{flag} needs a command, as in 'check --{flag} … -- python train.py'"
+            )
     judged = _subjects(arguments.loader, arguments.monitor) or _OURS
     compared = _subjects(arguments.compare_loader, arguments.compare_monitor)
     subjects = list(dict.fromkeys(compared + judged))
     scenarios.select(arguments.only, {subject.kind for subject in judged})
     selected = scenarios.select(arguments.only, {subject.kind for subject in subjects})
-    if arguments.out:
-        with usage.writing_to(arguments.out):
-            files.prepare(arguments.out, arguments.out / "failures")
+    usage.prepare_out(arguments.out)
     seeds = range(arguments.seed, arguments.seed + arguments.trials)
-    results = run_trials(subjects, selected, seeds, arguments.jobs)
+    return run_trials(subjects, selected, seeds, arguments.jobs), judged
 
+
+def _check_command(arguments: argparse.Namespace) -> tuple[list[Result], list[Subject]]:
+    dashes, *words = arguments.command
+    if dashes != "--" or not words or not words[0]:
+        raise UsageError("a command goes after '--', as in 'loaderproof check -- python train.py'")
+    for name in ("loader", "monitor", "compare_loader", "compare_monitor", "jobs"):
+        if getattr(arguments, name):
+            raise UsageError(f"--{name.replace('_', '-')} can't be used with a command")
+    usage.prepare_out(arguments.out)
+    results = program.run_trials(arguments, words)
+    return results, [results[0].subject]
+
+
+def run(arguments: argparse.Namespace) -> Status:
+    began = time.monotonic()
+    results, judged = (_check_command if arguments.command else _check_subjects)(arguments)
     counted = [result for result in results if result.subject in judged]
     terminal.print_details(counted, arguments.require)
-    terminal.print_scorecard(results, subjects, selected)
+    terminal.print_scorecard(results)
     status = conclude(counted, arguments.require, time.monotonic() - began)
     if arguments.out:
         with usage.writing_to(arguments.out):

@@ -6,12 +6,16 @@ from typing import Any
 from loaderproof import scenarios
 from loaderproof.cli.usage import Status
 from loaderproof.report import terminal
+from loaderproof.scenarios import commands as for_commands
 
 
 def register(commands: Any) -> None:
-    commands.add_parser("list", help="show the scenarios").set_defaults(run=run)
+    parser = commands.add_parser("list", help="show the scenarios")
+    parser.add_argument("--command", action="store_true", help="those of 'check -- COMMAND'")
+    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    terminal.print_catalogue(scenarios.CATALOGUE)
+    for_program = for_commands.for_program(1, 1, 1)
+    terminal.print_catalogue(for_program if arguments.command else scenarios.CATALOGUE)
     return Status.HELD

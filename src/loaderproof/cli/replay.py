@@ -1,11 +1,13 @@
 """``loaderproof replay``."""
 
 import argparse
+import contextlib
 import time
 from typing import Any
 
-from loaderproof.cli import check, usage
+from loaderproof.cli import check, program, usage
 from loaderproof.cli.usage import Status
+from loaderproof.harness.runner import Runner
 from loaderproof.report import terminal
 
 
@@ -20,13 +22,20 @@ def register(commands: Any) -> None:
     add(
         "--trials", type=usage.positive, default=1, metavar="N", help="from its seed on (default 1)"
     )
+    add("--yes", action="store_true", help="if it is a command's, run that without asking")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> Status:
     began, failure = time.monotonic(), arguments.failure
     seeds = range(failure.trial.seed, failure.trial.seed + arguments.trials)
-    results = check.run_trials([failure.subject], [failure.scenario], seeds)
+    if failure.subject.kind == "command":
+        program.confirm(failure.subject, 2 + len(seeds), arguments.yes)
+        with contextlib.closing(Runner()) as runner:
+            batches = failure.scenario.schedule.workload.batches
+            results = [program.admit(runner, failure.subject, batches).run(failure.scenario, seeds)]
+    else:
+        results = check.run_trials([failure.subject], [failure.scenario], seeds)
     terminal.print_details(results, failure.requirement)
     terminal.print_comparison(failure, results[0])
     return check.conclude(results, failure.requirement, time.monotonic() - began)

@@ -61,3 +61,31 @@ def writing_to(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(f"can't write to --out {folder}: {error.strerror}") from error
+
+
+def prepare_out(folder: Path | None) -> None:
+    if folder:
+        with writing_to(folder):
+            files.prepare(folder, folder / "failures")
+
+
+def add_one_loader(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--loader",
+        type=subject_name,
+        default="loaderproof:DataLoader",
+        metavar="MODULE:ATTR",
+        help="a callable with DataLoader's signature (default: ours)",
+    )
+
+
+def add_judging(parser: argparse.ArgumentParser, *, jobs: str, out: str) -> None:
+    add = parser.add_argument
+    add("--jobs", type=positive, metavar="N", help=f"trials at a time (default: {jobs})")
+    add(
+        "--require",
+        choices=("safety", "recovery"),
+        default="safety",
+        help="whether a prompt, clean error passes (safety, the default) or not",
+    )
+    add("--out", type=Path, metavar="DIR", help=out)

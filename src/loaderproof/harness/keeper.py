@@ -20,6 +20,7 @@ from loaderproof.harness.nemesis import Nemesis
 from loaderproof.harness.sandbox import Sandbox
 from loaderproof.harness.spec import TrialSpec
 from loaderproof.harness.stage import Stage, TrialOverError, Visitor
+from loaderproof.harness.tracer import Tracer
 from loaderproof.harness.tree import Tree
 from loaderproof.linux import privileges
 from loaderproof.model import plain
@@ -53,6 +54,11 @@ class Keeper:
         self._stage = Stage(self._tree, sandbox, Clock(spec.floor))
         self._nemesis = Nemesis(self._stage, spec.seed)
         self._fired: collections.Counter[int] = collections.Counter()
+        self._visits: collections.Counter[tuple[str, int | None]] = collections.Counter()
+        self._patience = spec.patience
+        pinpoint = self._schedule.pinpoint
+        is_traced = pinpoint is not None and pinpoint.kind != "interrupt"
+        self._tracer = Tracer(self._stage, pinpoint) if pinpoint and is_traced else None
         self._steps_running: list[threading.Thread] = []
         self._chores_running: list[threading.Thread] = []
         self._baseline: census.Census | None = None
@@ -70,7 +76,7 @@ class Keeper:
         finally:
             stage.over.set()
             noise = len(self._stderr)  # what our own clean-up provokes is not the subject's
-            self._nemesis.end_storms()
+            self._end_faults()
             ran_its_course = not self._tree.living()
             self._tree.kill_all()
             stage.sandbox.remove_shm_files(self._tree.ever_seen)
@@ -80,6 +86,11 @@ class Keeper:
         self._record_steps_not_taken()
         stderr = self._stderr[: None if ran_its_course else noise].decode(errors="replace")
         connection.sendall(plain.dumps(History(tuple(stage.events), stderr)))
+
+    def _end_faults(self) -> None:
+        self._nemesis.end_storms()
+        if self._tracer:
+            self._tracer.stop()
 
     def _read_stderr(self, pipe: int) -> None:
         while chunk := os.read(pipe, _MAX_STDERR):
@@ -122,13 +133,14 @@ class Keeper:
         elif stage.kinds_seen & {"missed", "unavailable", "absent"} and self._is_pointless():
             stage.over.set()
         elif "exit" not in stage.kinds_seen and (complaint := self._overdue()):
-            self._nemesis.end_storms()
+            self._end_faults()
             stage.record("stall", complaint, stacks.collect(self._tree, stage.sandbox.stacks_file))
             stage.over.set()
 
     def _is_pointless(self) -> bool:
         """After a fault has missed, only an ending that is under way is still worth watching."""
-        return not self._stage.kinds_seen & {"error", "done", "exit"}
+        is_ending = self._stage.kinds_seen & {"error", "done", "exit"}
+        return not (is_ending or self._schedule.best_effort)
 
     def _overdue(self) -> str | None:
         stage = self._stage
@@ -142,6 +154,7 @@ class Keeper:
         patience = _AFTER_ERROR_SECONDS if "error" in stage.kinds_seen else _PATIENCE_SECONDS
         if "ready" not in stage.kinds_seen:
             patience = _IMPORT_SECONDS
+        patience += self._patience
         if stage.clock.has_passed(patience, stage.last_progress):
             at_exit = " at interpreter exit" if "exiting" in stage.kinds_seen else ""
             return f"no progress for {patience:g} s{at_exit}"
@@ -170,6 +183,8 @@ class Keeper:
         if event.kind == "worker":
             self._tree.workers.add(event.pid)
             self._tree.ever_seen.add(event.pid)
+        elif event.kind == "epoch":
+            self._tree.host = self._tree.host or event.pid
         elif event.kind == "own-child":
             self._tree.own_children.update(event.numbers)
         elif event.kind == "log":
@@ -180,10 +195,11 @@ class Keeper:
 
     def _receive(self, point: str, index: int | None, *, visitor: Visitor) -> None:
         steps = []
+        self._visits[point, index] += 1
         for number, step in enumerate(self._schedule.steps):
-            if (step.point, step.index) == (point, index) and (
-                step.always or number not in self._fired
-            ):
+            beyond = self._visits[point, index] - step.visit
+            is_due = beyond == 0 or (beyond > 0 and step.always)
+            if (step.point, step.index) == (point, index) and is_due:
                 self._fired[number] += 1
                 steps.append(step)
         closing = point in ("done", "final")
@@ -214,10 +230,12 @@ class Keeper:
                 if sum(stat.threads for stat in self._tree.everyone()) > 1:
                     stage.wait_for_quiet()
                 self._baseline = census.take(self._tree, stage.sandbox, visitor.pipe)
+                if self._tracer:
+                    self._tracer.start()
             elif point in ("done", "final"):
                 # The trainer waits here for a fault that is still on its way to it.
                 self._join_steps()
-                self._nemesis.end_storms()
+                self._end_faults()
                 if point == "done" and self._baseline is not None:
                     self._look_for_leaks(self._baseline, visitor.pipe)
             for step in steps:
@@ -253,7 +271,7 @@ class Keeper:
 
     def _wind_up(self) -> None:
         self._join_steps()
-        self._nemesis.end_storms()
+        self._end_faults()
         if "leak" not in self._stage.kinds_seen:
             self._look_for_leaks({})
         self._stage.over.set()

@@ -39,13 +39,18 @@ class Nemesis:
         self._storms: list[tuple[Action, Storm]] = []
 
     def carry_out(self, step: Step, visitor: Visitor) -> None:
+        actions = iter(step.actions)
         try:
-            for action in step.actions:
+            for action in actions:
                 getattr(self, "_" + action.verb.replace("-", "_"))(action, visitor)
         except UnavailableError as error:
             self._stage.record("unavailable", str(error))
         except _NotLandedError as error:
             self._stage.record(error.kind, str(error))
+        for action in actions:  # a step that was cut short must not leave anything stopped
+            if action.what == "SIGCONT":
+                for stat in self._find(action.target, visitor):
+                    self._tree.send(stat, signal.SIGCONT)
 
     def end_storms(self) -> None:
         while self._storms:
@@ -62,7 +67,7 @@ class Nemesis:
     def _find(self, target: str | None, visitor: Visitor) -> list[Stat]:
         tree = self._tree
         if target == "trainer":
-            return [stat for stat in tree.living() if stat.pid == tree.trainer]
+            return [stat for stat in tree.living() if stat.pid == (tree.host or tree.trainer)]
         if target == "group":
             return [stat for stat in tree.living() if stat.group == tree.trainer]
         processes = [stat for stat in tree.of_subject() if not stat.is_zombie]
@@ -132,7 +137,7 @@ class Nemesis:
         stage, tree = self._stage, self._tree
 
         def is_trainer_busy() -> bool:
-            main_thread = tree.proc.stat(tree.trainer or 0, tree.trainer)
+            main_thread = tree.proc.stat(pid := tree.host or tree.trainer or 0, pid)
             return bool(main_thread and main_thread.state in "RD")
 
         if action.what == "quiet":

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import operator
 import os
 import sys
 import threading
@@ -36,13 +37,22 @@ def default_jobs() -> int:
     return min(2 * len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS)
 
 
+def _what_decides_the_stream(workload: Workload) -> object:
+    """Workloads that agree in this share a control. If that is wrong, further ones show it."""
+    shape = (
+        "workers epochs batches batch_size persistent break_after recreate iterable dataset random"
+    )
+    leftovers = workload.persistent and workload.break_after and workload.prefetch
+    return operator.attrgetter(*shape.split())(workload), leftovers
+
+
 class Runner:
     def __init__(self, *, namespaces: bool = True) -> None:
         if sys.platform != "linux":
             raise SubjectError(f"faults can be injected only on Linux, not on {sys.platform}")
         self._launcher = Launcher(namespaces=namespaces)
         self._floors: dict[Subject, float] = {}
-        self._controls: dict[tuple[Subject, Schedule, int], History] = {}
+        self._controls: dict[tuple[Subject, object, int], History] = {}
         self._admitting = threading.Lock()
 
     def close(self) -> None:
@@ -51,6 +61,12 @@ class Runner:
     def _history(self, subject: Subject, schedule: Schedule | None, seed: int) -> History:
         floor = self._floors.get(subject, 0)
         spec = TrialSpec(subject, schedule, seed, os.getcwd(), import_path(), floor)
+        return self._launcher.run(spec)
+
+    def run_command(
+        self, subject: Subject, schedule: Schedule, seed: int, floor: float, patience: float
+    ) -> History:
+        spec = TrialSpec(subject, schedule, seed, os.getcwd(), (), floor, patience=patience)
         return self._launcher.run(spec)
 
     def run_script(self, script: Script) -> History:
@@ -74,9 +90,10 @@ class Runner:
         schedule = scenario.schedule
         history = self._history(subject, schedule, seed)
         controls = []
-        if schedule.workload.random and schedule.steps and history.of("batch"):
-            fault_free = Schedule(schedule.workload)
-            key = (subject, fault_free, seed)
+        workload = schedule.workload
+        if (workload.random or workload.dataset) and history.of("fault") and history.of("batch"):
+            fault_free = Schedule(workload)
+            key = (subject, _what_decides_the_stream(workload), seed)
             if key not in self._controls:
                 self._controls[key] = self._history(subject, fault_free, seed)
             controls.append(self._controls[key])

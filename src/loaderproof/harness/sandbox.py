@@ -41,10 +41,10 @@ def why_no_namespaces() -> str | None:
     return None if text == "ok" else text or "the attempt was killed"
 
 
-def _mount_basics() -> namespaces.PrivateMounts:
+def _mount_basics(shm_size: object = _SHM_BYTES) -> namespaces.PrivateMounts:
     mounts = namespaces.PrivateMounts()
     mounts.mount_fresh("proc", "/proc")
-    mounts.mount_fresh("tmpfs", _SHM, f"size={_SHM_BYTES}")
+    mounts.mount_fresh("tmpfs", _SHM, f"size={shm_size}")
     return mounts
 
 
@@ -67,17 +67,18 @@ class Sandbox:
         self.tmpdir.mkdir(mode=0o700)
         self.stacks_file = self.root / "stacks"
         self.stacks_file.touch(mode=0o600)
+        self.lines_file = self.root / "lines"
         self._foreign_shm = set(_names_in(_SHM))
 
     def before_keeper(self) -> None:
         if self._refusal is None:
             namespaces.isolate_next_child()
 
-    def enter(self) -> None:
-        """Called in the keeper."""
+    def enter(self, *, roomy: bool) -> None:
+        """Called in the keeper. A ``roomy`` /dev/shm has the size that a host's has."""
         privileges.become_subreaper()
         if self._refusal is None:
-            self._mounts = _mount_basics()
+            self._mounts = _mount_basics("50%" if roomy else _SHM_BYTES)
 
     def open_proc(self) -> ProcFS:
         """The keeper's own view, which lasts when the trial's is revoked."""
@@ -101,7 +102,7 @@ class Sandbox:
             self._mount("tmpfs", "/proc", "size=4k,mode=" + {"denied": "0", "gone": "555"}[how])
 
     def remove_tmpdir(self) -> None:
-        shutil.rmtree(self.tmpdir)
+        shutil.rmtree(self.tmpdir, ignore_errors=True)  # the subject may be removing its files too
 
     def temp_files(self) -> list[str]:
         return sorted(str(path.relative_to(self.tmpdir)) for path in _leaves(self.tmpdir))

@@ -24,6 +24,7 @@ class TrialSpec:
     import_path: tuple[str, ...]
     floor: float = 0  # the seconds that this subject takes to import and exit here
     script: Script | None = None
+    patience: float = 0  # the seconds for which a command may be idle of its own accord
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,3 +32,4 @@ class ProbeSpec:
     trial: TrialSpec
     address: str  # the keeper's socket
     stacks_file: str
+    lines_file: str  # see ``lineboard``

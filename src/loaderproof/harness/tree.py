@@ -24,10 +24,12 @@ class Tree:
         self.proc = proc
         self.trainer = trainer
         self.trainer_status: int | None = None
+        self.host: int | None = None  # the first to iterate; below a command, not the trainer
+        self._waiter: int | None = None
         self.workers: set[int] = set()
         self.own_children: set[int] = set()  # the workload's, as opposed to the subject's
         self.ever_seen: set[int] = set()
-        self._reaping = threading.Lock()
+        self._reaping = threading.RLock()
 
     def everyone(self) -> list[Stat]:
         found = descendants(os.getpid(), self.proc.table())
@@ -46,8 +48,8 @@ class Tree:
         return [stat for stat in everyone if stat.pid not in excluded]
 
     def role_of(self, stat: Stat) -> str:
-        if stat.pid == self.trainer:
-            return "trainer"
+        if stat.pid in (self.trainer, self.host):
+            return "trainer" if self.host in (None, stat.pid) else "command"
         return "worker" if stat.pid in self.workers else "helper"
 
     def describe(self, stat: Stat) -> str:
@@ -94,15 +96,27 @@ class Tree:
     def reap(self) -> bool:
         """Collect the children that have ended. False if there are none left at all."""
         with self._reaping:
-            while True:
-                try:
-                    pid, status = os.waitpid(-1, os.WNOHANG)
-                except ChildProcessError:
-                    return False
-                if pid == 0:
-                    return True
-                if pid == self.trainer and self.trainer_status is None:
-                    self.trainer_status = os.waitstatus_to_exitcode(status)
+            if self._waiter and self.proc.stat(os.getpid(), self._waiter):
+                return True
+            try:
+                while self.collect(-1, os.WNOHANG)[0]:
+                    pass
+            except ChildProcessError:
+                return False
+        return True
+
+    def leave_waiting_to(self, thread: int) -> None:
+        """For as long as it lives. Any thread's wait would take a tracer's stops away."""
+        with self._reaping:
+            self._waiter = thread
+
+    def collect(self, pid: int, flags: int) -> tuple[int, int]:
+        """``waitpid``, noting the trainer's end."""
+        with self._reaping:
+            pid, status = os.waitpid(pid, flags)
+            if pid == self.trainer and self.trainer_status is None and not os.WIFSTOPPED(status):
+                self.trainer_status = os.waitstatus_to_exitcode(status)
+        return pid, status
 
     def kill_all(self) -> None:
         deadline = time.monotonic() + _KILL_SECONDS

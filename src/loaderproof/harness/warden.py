@@ -4,12 +4,15 @@ import fcntl
 import os
 import resource
 import secrets
+import shlex
+import signal
 import socket
 import sys
 import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
+from loaderproof import startup
 from loaderproof.harness.keeper import Keeper
 from loaderproof.harness.sandbox import Sandbox
 from loaderproof.harness.spec import ProbeSpec, TrialSpec
@@ -66,9 +69,24 @@ def _stderr_pipe(slow: bool) -> tuple[int, int]:
     return reader, writer
 
 
+def _become_command(spec: ProbeSpec) -> NoReturn:
+    assert spec.trial.subject is not None
+    words = shlex.split(spec.trial.subject.name)
+    try:
+        os.chdir(spec.trial.folder)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
+            signal.signal(number, signal.SIG_DFL)
+        os.execvpe(words[0], words, startup.environment_with_probe(plain.dumps(spec).decode()))
+    except OSError as error:
+        os.write(2, os.fsencode(f"can't run {words[0]!r}: {error.strerror}\n"))
+    os._exit(127)
+
+
 def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox) -> ProbeSpec:
-    sandbox.enter()
-    probe_spec = ProbeSpec(spec, f"\0loaderproof-{secrets.token_hex(16)}", str(sandbox.stacks_file))
+    is_command = spec.subject is not None and spec.subject.kind == "command"
+    sandbox.enter(roomy=is_command)
+    address = f"\0loaderproof-{secrets.token_hex(16)}"
+    probe_spec = ProbeSpec(spec, address, str(sandbox.stacks_file), str(sandbox.lines_file))
     inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     inbox.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
     inbox.bind(probe_spec.address)
@@ -91,6 +109,8 @@ def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox)
         os.environ.update(setting.partition("=")[::2] for setting in script.environment)
         if script.interpreter:
             os.execv(script.interpreter[0], [*script.interpreter, script.path, *script.arguments])
+    elif is_command:
+        _become_command(probe_spec)
     elif spec.schedule and spec.schedule.cold:
         command = ["-m", "loaderproof.harness.probe", plain.dumps(probe_spec).decode()]
         os.execv(sys.executable, [sys.executable, *command])

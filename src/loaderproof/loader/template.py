@@ -28,6 +28,7 @@ from loaderproof.loader.launching import Child
 from loaderproof.loader.noticeboard import Noticeboard
 
 _MESSAGE_BYTES = 4096
+_ITSELF = -1  # in place of a child's token
 
 
 class _Server:
@@ -45,7 +46,11 @@ class _Server:
     def serve(self) -> None:
         gc.freeze()  # the trainer's garbage is the trainer's to finalise
         multiprocessing.current_process().daemon = False  # or it may not have children
-        woken, waker = sockets.pair()
+        try:
+            woken, waker = sockets.pair()
+        except OSError as error:
+            self._report(_ITSELF, failure=f"could not start ({error.strerror})")
+            return
         waker.setblocking(False)
         signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -125,7 +130,8 @@ class Template(launching.Launcher):
     """The trainer's side. Make it with signal handlers postponed."""
 
     def __init__(self, job: Job, board: Noticeboard) -> None:
-        self._children: dict[int, Child] = {}
+        self._itself = Child()
+        self._children: dict[int, Child] = {_ITSELF: self._itself}
         self._tokens = itertools.count()
         for stream in (sys.stdout, sys.stderr):  # or each worker would write the buffers again
             with contextlib.suppress(AttributeError, ValueError):
@@ -203,4 +209,4 @@ class Template(launching.Launcher):
             _, status = os.waitpid(self.pid, 0)
         except ChildProcessError:  # the trainer ignores SIGCHLD, or reaps all children itself
             return None
-        return diagnose.describe_exit(os.waitstatus_to_exitcode(status))
+        return self._itself.failure or diagnose.describe_exit(os.waitstatus_to_exitcode(status))

@@ -20,8 +20,10 @@ Kind = Literal[
     "interrupted",  # KeyboardInterrupt reached the trainer
     "done",
     "exiting",
+    "sites",  # details: where a sweep could inject, each as "VISITS SITE"
     # About faults:
     "fault",  # one landed; details: the signal and its target, if any
+    "hit",  # it was the schedule's pinpoint
     "missed",  # one did not land
     "unavailable",  # one can't be injected on this machine
     "absent",  # the subject lacks its target

@@ -46,7 +46,7 @@ def _convert(kind: Any, data: Any, where: str) -> Any:
         return kind(data)
     if type(data) is kind or (kind is float and type(data) is int):
         return data
-    raise FormatError(f"{where} can't be {json.dumps(data)[:60]}")
+    raise FormatError(f"{where} can't be {json.dumps(data, default=repr)[:60]}")
 
 
 def _build(kind: Any, data: dict[str, Any], where: str) -> Any:

@@ -3,12 +3,14 @@
 import dataclasses
 import math
 import re
+import shlex
 import signal
 from typing import Literal
 
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import Workload, check_import_name
 
-SubjectKind = Literal["loader", "monitor"]
+SubjectKind = Literal["loader", "monitor", "command"]
+SweepKind = Literal["interrupt", "eintr", "kill", "errno"]
 
 # Where a process of the trial stops and waits for the nemesis.
 Point = Literal[
@@ -73,12 +75,27 @@ class Action:
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """Actions to take, in order, the first time that a process reaches a point."""
+    """Actions to take, in order, when a point is reached for the first or the given time."""
 
     point: Point
     index: int | None
     actions: tuple[Action, ...]
-    always: bool = False  # not only the first time
+    always: bool = False  # and every time after that
+    visit: int = 1  # 2 at a sample is its first retry; at "init", the second worker to start
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.visit < 256:
+            raise ValueError(f"visit must be from 1 to 255, not {self.visit}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Pinpoint:
+    """One fault of a sweep, at a line or a system call."""
+
+    kind: SweepKind
+    site: str = ""  # with none, the trial injects nothing and lists its sites
+    visit: int = 1
+    lasting: bool = False  # all calls that acquire the same thing fail from then on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +105,8 @@ class Schedule:
     cold: bool = False  # in a fresh interpreter, where exit races hit at their true rate
     # How long descendants may outlive the trainer. torch_shm_manager lingers for 2 s by design.
     linger: float = 3.0
+    pinpoint: Pinpoint | None = None
+    best_effort: bool = False  # its steps may get in each other's way, so one that lands is enough
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,14 +116,16 @@ class Scenario:
     schedule: Schedule
     kind: SubjectKind = "loader"
     recoverable: bool = True  # if not, a clean error is the best outcome
+    listed: bool = True  # in the catalogue, so that ``check --only`` can run it again
 
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
     kind: SubjectKind
-    name: str
+    name: str  # MODULE:ATTR, or a command's words as a shell would take them
 
     def __post_init__(self) -> None:
-        parts = self.name.replace(":", ".", 1).split(".") if isinstance(self.name, str) else [""]
-        if not all(part.isidentifier() for part in parts) or ":" not in self.name:
-            raise ValueError(f"{self.name!r} is not MODULE:ATTR, as in torch.utils.data:DataLoader")
+        if self.kind != "command":
+            check_import_name(self.name, "torch.utils.data:DataLoader")
+        elif not shlex.split(self.name):
+            raise ValueError("the command is empty")

@@ -5,6 +5,12 @@ import signal
 from typing import Literal
 
 
+def check_import_name(name: object, example: str) -> None:
+    parts = name.replace(":", ".", 1).split(".") if isinstance(name, str) else [""]
+    if not all(part.isidentifier() for part in parts) or ":" not in str(name):
+        raise ValueError(f"{name!r} is not MODULE:ATTR, as in {example}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Workload:
     workers: int = 2
@@ -15,6 +21,9 @@ class Workload:
     prefetch: int | None = None
     timeout: float = 0
     sharing: Literal["file_descriptor", "file_system"] = "file_descriptor"
+    start_method: Literal["fork", "forkserver", "spawn"] = "fork"
+    iterable: bool = False  # each worker streams the batches that a sampler would have dealt it
+    dataset: str = ""  # MODULE:ATTR, which makes a map-style dataset whose samples travel along
 
     # A sample holds one tensor, fifty of them, or bytes, which no loader can share as a tensor.
     payload: Literal["tensor", "many-tensors", "bytes"] = "tensor"
@@ -45,6 +54,8 @@ class Workload:
                 raise ValueError(f"{name} must be 1 or more")
         if unknown := set(self.handles).difference(signal.Signals.__members__):
             raise ValueError(f"{min(unknown)!r} is not a signal")
+        if self.dataset:
+            check_import_name(self.dataset, "my_package.data:make_dataset")
 
     @property
     def samples(self) -> int:

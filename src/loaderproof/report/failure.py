@@ -41,7 +41,7 @@ def _describe(kind: str, run: list[Event]) -> list[tuple[float, str]]:
 
 
 def timeline(history: History) -> list[str]:
-    events = (event for event in history.events if event.kind != "own-child")
+    events = (event for event in history.events if event.kind not in ("own-child", "sites", "hit"))
     lines = [
         f"{time:7.3f} s  {text}"
         for kind, run in itertools.groupby(events, key=lambda event: event.kind)
@@ -54,11 +54,13 @@ def timeline(history: History) -> list[str]:
 
 
 def replay_command(result: Result, trial: Trial, requirement: Requirement) -> str:
-    words = ["loaderproof", "check", f"--{result.subject.kind}", result.subject.name]
+    subject = result.subject
+    is_command = subject.kind == "command"
+    words = ["loaderproof", "check", *[f"--{subject.kind}", subject.name] * (not is_command)]
     words += ["--only", result.scenario.name, "--seed", str(trial.seed)]
     if requirement != "safety":
         words += ["--require", requirement]
-    return shlex.join(words)
+    return shlex.join(words) + f" -- {subject.name}" * is_command
 
 
 def explain(result: Result, trial: Trial, requirement: Requirement) -> str:
@@ -74,5 +76,6 @@ def explain(result: Result, trial: Trial, requirement: Requirement) -> str:
         hidden = len(stderr) - _MAX_STDERR_LINES
         more = [f"… {hidden} more lines"] if hidden > 0 else []
         parts += section("stderr:", stderr[:_MAX_STDERR_LINES] + more)
-    parts.append(f"replay: {replay_command(result, trial, requirement)}")
+    if result.scenario.listed:
+        parts.append(f"replay: {replay_command(result, trial, requirement)}")
     return printable("\n".join(parts))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from loaderproof.model import plain
 from loaderproof.model.verdict import Failure, Requirement, Result, Trial
 
 RESULTS_VERSION = 1
-FAILURE_VERSION = 1
+FAILURE_VERSION = 2  # which only added fields and words to 1
 _FAILURE_FORMAT = "loaderproof-failure"
 
 
@@ -38,9 +39,20 @@ def _write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=1) + "\n")
 
 
-def _failure_name(result: Result) -> str:
-    stem = f"{result.subject.name}--{result.scenario.name}"
-    return "failures/" + re.sub(r"[^\w.-]", "-", stem) + ".json"
+def _failure_name(case: Result | Failure) -> str:
+    stem = f"{case.subject.name}--{case.scenario.name}"
+    safe = re.sub(r"[^\w.-]", "-", stem)
+    is_distinct = case.scenario.listed and case.subject.kind != "command"
+    if not is_distinct or len(os.fsencode(safe)) > 200:
+        safe = f"{safe[-50:].lstrip('-.')}-{zlib.crc32(os.fsencode(stem)):08x}"
+    return f"failures/{safe}.json"
+
+
+def write_failure(folder: Path, failure: Failure) -> Path:
+    path = folder / _failure_name(failure)
+    header = {"format": _FAILURE_FORMAT, "version": FAILURE_VERSION}
+    _write_json(path, {**header, **plain.to_plain(failure)})
+    return path
 
 
 def _summarise(trial: Trial) -> dict[str, Any]:
@@ -61,8 +73,7 @@ def write(folder: Path, results: Sequence[Result], requirement: Requirement) -> 
                 len(result.trials),
                 failed[0],
             )
-            header = {"format": _FAILURE_FORMAT, "version": FAILURE_VERSION}
-            _write_json(folder / name, {**header, **plain.to_plain(failure)})
+            write_failure(folder, failure)
         else:
             (folder / name).unlink(missing_ok=True)  # an earlier run's, which no longer holds
         rows.append(
@@ -98,7 +109,7 @@ def read_failure(path: Path) -> Failure:
             "upgrade loaderproof"
         )
     try:
-        if version != FAILURE_VERSION:
+        if type(version) is not int or version < 1:
             raise plain.FormatError(f"its version can't be {json.dumps(version)}")
         return plain.from_plain(Failure, content)
     except plain.FormatError as error:

@@ -3,16 +3,18 @@
 import collections
 import contextlib
 import textwrap
+import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from loaderproof.model.schedule import Scenario, Subject
+from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Failure, Outcome, Requirement, Result
 from loaderproof.report import failure
 
+_HEARTBEAT_SECONDS = 20
 _STYLES = {
     Outcome.RECOVERED: "green",
     Outcome.CLEAN_ERROR: "yellow",
@@ -69,16 +71,40 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
         yield advance
 
 
-def print_details(results: Sequence[Result], requirement: Requirement) -> None:
+@contextlib.contextmanager
+def heartbeat(describe: Callable[[], str]) -> Iterator[None]:
+    """Says on stderr how a long search is getting on."""
+    over = threading.Event()
+
+    def beat() -> None:
+        while not over.wait(_HEARTBEAT_SECONDS):
+            _console(stderr=True).print(describe(), style="dim")
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def print_rows(rows: Sequence[Sequence[str]]) -> None:
+    _print_table(_console(), [[Text(failure.printable(cell)) for cell in row] for row in rows])
+
+
+def print_failure(title: str, result: Result, requirement: Requirement, notes: list[str]) -> None:
     console = _console()
+    console.print(failure.printable(title), style="red")
+    story = failure.explain(result, result.failures(requirement)[0], requirement)
+    console.print(textwrap.indent("\n".join([story, *notes]), "  "))
+    console.print()
+
+
+def print_details(results: Sequence[Result], requirement: Requirement) -> None:
     for result in results:
         if failed := result.failures(requirement):
             rate = f" in {len(failed)} of {len(result.trials)} trials" * (len(result.trials) > 1)
-            console.print(
-                f"FAILED {result.scenario.name}: {result.subject.name}{rate}", style="red"
-            )
-            console.print(textwrap.indent(failure.explain(result, failed[0], requirement), "  "))
-            console.print()
+            title = f"FAILED {result.scenario.name}: {result.subject.name}{rate}"
+            print_failure(title, result, requirement, [])
 
 
 def _totals(results: Sequence[Result]) -> list[str]:
@@ -93,17 +119,18 @@ def _totals(results: Sequence[Result]) -> list[str]:
     return [f"{safe} of {judged}", f"{possible.count(Outcome.RECOVERED)} of {len(possible)}"]
 
 
-def print_scorecard(
-    results: Sequence[Result], subjects: Sequence[Subject], scenarios: Sequence[Scenario]
-) -> None:
+def print_scorecard(results: Sequence[Result]) -> None:
     console = _console()
+    subjects = dict.fromkeys(result.subject for result in results)
+    scenarios = dict.fromkeys(result.scenario for result in results)
     cells = {(result.scenario.name, result.subject): result for result in results}
-    for kind in ("loader", "monitor"):
+    for kind in ("loader", "monitor", "command"):
         columns = [subject for subject in subjects if subject.kind == kind]
         names = [scenario.name for scenario in scenarios if scenario.kind == kind]
         if not columns or not names:
             continue
-        rows = [[Text(title, "bold") for title in ("scenario", *(s.name for s in columns))]]
+        titles = ("as it is", "hardened") if kind == "command" else [s.name for s in columns]
+        rows = [[Text(title, "bold") for title in ("scenario", *titles[: len(columns)])]]
         rows += [[Text(name), *(_cell(cells[name, s]) for s in columns)] for name in names]
         totals = [_totals([cells[name, subject] for name in names]) for subject in columns]
         for total in zip(("safe", "recovered, where possible"), *totals, strict=True):
@@ -117,7 +144,7 @@ def print_scorecard(
 
 
 def print_conclusion(text: str, held: bool) -> None:
-    _console().print(text, style="bold green" if held else "bold red")
+    _console().print(failure.printable(text), style="bold green" if held else "bold red")
 
 
 def print_comparison(saved: Failure, result: Result) -> None:

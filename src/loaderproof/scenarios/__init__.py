@@ -22,18 +22,21 @@ def _matches(scenario: Scenario, pattern: str) -> bool:
     return fnmatch.fnmatchcase(scenario.name, pattern)
 
 
-def select(patterns: Sequence[str], kinds: Collection[SubjectKind]) -> list[Scenario]:
+def select(
+    patterns: Sequence[str], kinds: Collection[SubjectKind], among: Sequence[Scenario] = CATALOGUE
+) -> list[Scenario]:
     """The scenarios for these kinds of subject that match any of the globs; all, given none."""
-    pool = [scenario for scenario in CATALOGUE if scenario.kind in kinds]
+    pool = [scenario for scenario in among if scenario.kind in kinds]
     for pattern in patterns:
         if any(_matches(scenario, pattern) for scenario in pool):
             continue
-        if others := [scenario for scenario in CATALOGUE if _matches(scenario, pattern)]:
+        if others := [scenario for scenario in among if _matches(scenario, pattern)]:
             kind = others[0].kind
             raise NoMatchError(f"{pattern!r} matches only {kind} scenarios, and no {kind} is named")
         names = [scenario.name for scenario in pool]
         families = [name.partition("/")[0] + "/*" for name in names]
         close = difflib.get_close_matches(pattern, names + families, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else "see 'loaderproof list'"
+        flag = " --command" * ("command" in kinds)
+        hint = f"did you mean {close[0]!r}?" if close else f"see 'loaderproof list{flag}'"
         raise NoMatchError(f"no scenario matches {pattern!r}; {hint}")
     return [s for s in pool if not patterns or any(_matches(s, pattern) for pattern in patterns)]

@@ -19,7 +19,7 @@ from loaderproof.scenarios.vocabulary import (
 )
 
 # Enough unread batches that are not tensors to fill any pipe or socket.
-_BACKLOG: dict[str, Any] = {
+BACKLOG: dict[str, Any] = {
     "payload": "bytes",
     "custom_collate": True,
     "sample_bytes": 12_000,
@@ -70,7 +70,7 @@ SCENARIOS = (
         "kill/worker-mid-write",
         "A worker is killed while it is blocked in a write",
         _KILL_IN_MID_WRITE,
-        **_BACKLOG,
+        **BACKLOG,
     ),
     scenario(
         "kill/worker-mid-large-write",
@@ -85,7 +85,7 @@ SCENARIOS = (
         "A worker is killed in mid-write while a thread iterates",
         _KILL_IN_MID_WRITE,
         consumer="thread",
-        **_BACKLOG,
+        **BACKLOG,
     ),
     scenario(
         "kill/worker-off-main-thread",
@@ -185,7 +185,7 @@ SCENARIOS = (
             0, AWAIT_QUIET, send("STOP", "trainer"), RELEASE, AWAIT_BLOCKED_WRITE, kill("trainer")
         ),
         linger=1,
-        **_BACKLOG,
+        **BACKLOG,
     ),
     scenario(
         "kill/trainer-with-other-child",

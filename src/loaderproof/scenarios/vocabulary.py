@@ -34,8 +34,14 @@ def in_checkpoint(count: int, *actions: Action) -> Step:
     return Step("checkpoint", count, actions)
 
 
-def in_sample(index: int, *actions: Action, always: bool = False) -> Step:
-    return Step("sample", index, actions, always)
+def in_sample(index: int, *actions: Action, always: bool = False, fetch: int = 1) -> Step:
+    """The ``fetch``-th time that a worker asks for it, in any epoch."""
+    return Step("sample", index, actions, always, fetch)
+
+
+def in_worker_start(count: int, *actions: Action) -> Step:
+    """In the ``count``-th call of worker_init_fn. Beyond the number of workers, a replacement's."""
+    return Step("init", None, actions, visit=count)
 
 
 def send(signal: str, target: Target) -> Action:

@@ -1,4 +1,4 @@
-"""How ``loaderproof run`` reaches every interpreter below its command.
+"""How ``run`` and ``check -- COMMAND`` reach every interpreter below their command.
 
 Two routes lead to ``hook``, since each can be cut off: ``site/sitecustomize.py`` on PYTHONPATH
 reaches interpreters in which loaderproof is not installed, and ``loaderproof.pth`` those whose
@@ -13,7 +13,14 @@ from typing import Any
 _SITE = os.path.join(os.path.dirname(__file__), "site")
 
 
-def environment(options: Mapping[str, Any], verbose: bool) -> dict[str, str]:
+def _with_hook(**settings: str) -> dict[str, str]:
     path = os.pathsep.join(filter(None, [_SITE, os.environ.get("PYTHONPATH")]))
-    settings = json.dumps({"options": options, "verbose": verbose})
-    return {**os.environ, "PYTHONPATH": path, "LOADERPROOF_RUN": settings}
+    return {**os.environ, "PYTHONPATH": path, **settings}
+
+
+def environment(options: Mapping[str, Any], verbose: bool) -> dict[str, str]:
+    return _with_hook(LOADERPROOF_RUN=json.dumps({"options": options, "verbose": verbose}))
+
+
+def environment_with_probe(spec: str) -> dict[str, str]:
+    return _with_hook(LOADERPROOF_PROBE=spec)

@@ -1,4 +1,4 @@
-"""Calls ``loaderproof.install`` as soon as torch has been imported, and never imports it itself.
+"""Hardens or watches DataLoaders as soon as torch has been imported, and never imports it itself.
 
 Any Python 3.7 or later may run this file, with or without loaderproof on its path.
 """
@@ -46,8 +46,26 @@ def _install(text: str) -> None:
         log.propagate = False
 
 
+def _attach_probe(spec: str) -> None:
+    import importlib
+
+    try:
+        _import_loaderproof()
+        importlib.import_module("loaderproof.harness.probe.agent").attach(spec)
+    except Exception as error:
+        print(f"loaderproof can't watch {sys.executable}: {error!r}", file=sys.stderr)
+
+
+def _act(settings: dict[str, str]) -> None:
+    for name, text in settings.items():
+        _ACTIONS[name](text)
+
+
+_ACTIONS = {"LOADERPROOF_RUN": _install, "LOADERPROOF_PROBE": _attach_probe}
+
+
 class _AfterTorch:
-    def __init__(self, settings: str) -> None:
+    def __init__(self, settings: dict[str, str]) -> None:
         self.loaderproof_settings = settings
         self._searching = False
 
@@ -78,16 +96,16 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
-        _install(self._finder.loaderproof_settings)
+        _act(self._finder.loaderproof_settings)
 
 
 def arm() -> None:
-    settings = os.environ.get("LOADERPROOF_RUN")
+    settings = {name: os.environ[name] for name in _ACTIONS if os.environ.get(name)}
     if not settings or any(hasattr(finder, "loaderproof_settings") for finder in sys.meta_path):
         return
     sys.meta_path.insert(0, _AfterTorch(settings))
     if "torch" in sys.modules:
-        _install(settings)
+        _act(settings)
 
 
 arm()

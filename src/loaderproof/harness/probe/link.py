@@ -25,7 +25,7 @@ class Link:
 
     def __init__(self, spec: ProbeSpec) -> None:
         self.muted = False
-        self._spec = spec
+        self.spec = spec
         steps = spec.trial.schedule.steps if spec.trial.schedule else ()
         self._points = {(step.point, step.index) for step in steps} | _KEEPERS_POINTS
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
@@ -35,7 +35,7 @@ class Link:
             faulthandler.register(stacks.DUMP_SIGNAL, dumps, all_threads=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return connect, (self._spec,)
+        return connect, (self.spec,)
 
     def emit(
         self, kind: Kind, text: str = "", numbers: Iterable[int] = (), details: Iterable[str] = ()
@@ -59,7 +59,10 @@ class Link:
         """Wait until the keeper lets this process go on. Returns its errand, if it gives one."""
         if not self.stops_at(point, index):
             return ""
-        reader, writer = os.pipe()
+        try:
+            reader, writer = os.pipe()
+        except OSError:  # an earlier fault has used up the descriptors
+            return ""
         try:
             socket.send_fds(self._socket, [json.dumps([point, index]).encode()], [writer])
             return os.read(reader, 256).decode().strip()

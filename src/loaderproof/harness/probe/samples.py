@@ -1,16 +1,17 @@
 """A dataset whose every byte can be checked, and in which faults can be triggered."""
 
-import ctypes
 import os
+import pkgutil
 import random
 import signal
 import time
-import zlib
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
+from loaderproof.harness.probe import digest, mishaps
 from loaderproof.harness.probe.link import Link
 from loaderproof.model.workload import Workload
 
@@ -37,6 +38,7 @@ class Samples:
         self._link = link
         self._faulty = faulty
         self._known_pid = self._trainer = os.getpid()
+        self._theirs = pkgutil.resolve_name(workload.dataset)() if workload.dataset else None
 
     def __len__(self) -> int:
         return self._workload.samples
@@ -59,6 +61,8 @@ class Samples:
         sample: dict[str, Any] = {"index": index, "tag": "sample"}
         if workload.random:
             sample["draws"] = [random.random(), float(np.random.randn()), torch.rand(1).item()]
+        if self._theirs is not None:
+            sample["theirs"] = self._theirs[index % len(self._theirs)]
         if self._faulty:
             self._misbehave(self._link.reach("sample", index), sample)
             if workload.sample_seconds:
@@ -73,30 +77,32 @@ class Samples:
         return sample
 
     def _misbehave(self, errand: str, sample: dict[str, Any]) -> None:
-        if errand == "segfault":
-            ctypes.string_at(0)
-        elif errand == "exit":
-            os._exit(3)
-        elif errand == "raise":
-            self._link.emit("fault", "a sample raises ValueError")
-            raise ValueError("this sample is damaged")
-        elif errand == "unpicklable":
+        if errand == "unpicklable":
             sample["tag"] = _Unpicklable()
             sample["tag"].link = self._link
-        elif errand == "hog-gil":
-            pause = ctypes.PyDLL(None).pause  # PyDLL keeps the GIL
-            self._link.emit("fault", f"worker {os.getpid()} blocks while it holds the GIL")
-            while True:
-                pause()
+        else:
+            mishaps.bring_about(errand, self._link)
+
+
+class Dealt(torch.utils.data.IterableDataset[Any]):
+    def __init__(self, samples: Samples, batch_size: int) -> None:
+        self._samples = samples
+        self._batch_size = batch_size
+
+    def __iter__(self) -> Iterator[Any]:
+        me = torch.utils.data.get_worker_info()
+        for index in range(len(self._samples)):
+            if me is None or index // self._batch_size % me.num_workers == me.id:
+                yield self._samples[index]
 
 
 def collate_by_hand(samples: list[dict[str, Any]]) -> dict[str, Any]:
     """Builds a tensor in ordinary memory, as a padding collate does; for bytes, none at all."""
-    data = [sample["data"] for sample in samples]
-    return {
-        "index": [sample["index"] for sample in samples],
-        "data": data if isinstance(data[0], bytes) else torch.stack(data),
-    }
+    batch = {key: [sample[key] for sample in samples] for key in samples[0]}
+    data = batch["data"]
+    if isinstance(data[0], list):
+        return {**batch, "data": [torch.stack(part) for part in zip(*data, strict=True)]}
+    return batch if isinstance(data[0], bytes) else {**batch, "data": torch.stack(data)}
 
 
 def indices_of(batch: Any) -> list[int]:
@@ -104,8 +110,8 @@ def indices_of(batch: Any) -> list[int]:
 
 
 def digest_draws(batch: Any) -> str:
-    draws = [np.asarray(column).tobytes() for column in batch.get("draws", ())]
-    return f"{zlib.crc32(b''.join(draws)):08x}" if draws else ""
+    unpredictable = [batch[key] for key in ("draws", "theirs") if key in batch]
+    return digest.of(unpredictable) if unpredictable else ""
 
 
 def damaged(indices: list[int], data: Any, workload: Workload) -> list[int]:

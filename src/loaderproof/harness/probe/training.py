@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import multiprocessing
 import os
 import random
 import threading
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from loaderproof.harness.probe import samples
+from loaderproof.harness.probe import lines, samples
 from loaderproof.harness.probe.errands import Errands
 from loaderproof.harness.probe.link import Link
 from loaderproof.model.workload import Workload
@@ -57,6 +58,9 @@ class Training:
         self._kept: collections.deque[tuple[list[int], Any]] = collections.deque()
         self._interrupt_reported = False
         torch.multiprocessing.set_sharing_strategy(workload.sharing)
+        if workload.start_method == "forkserver":  # or each worker would import torch
+            multiprocessing.set_forkserver_preload([samples.__name__])
+        self._sweep = lines.LineSweep(link)
         if workload.idle_thread:
             threading.Thread(target=threading.Event().wait, daemon=True).start()
 
@@ -64,14 +68,15 @@ class Training:
         dataset = samples.Samples(workload, self._link, faulty=faulty)
         # Only what differs from the default, so that a loader that lacks an option can still run.
         options = {
-            "shuffle": workload.random,
+            "shuffle": workload.random and not workload.iterable,
+            "multiprocessing_context": workload.start_method != "fork" and workload.start_method,
             "collate_fn": samples.collate_by_hand if workload.custom_collate else None,
             "timeout": workload.timeout,
             "prefetch_factor": workload.prefetch,
             "persistent_workers": workload.persistent,
         }
         return self._subject(
-            dataset,
+            samples.Dealt(dataset, workload.batch_size) if workload.iterable else dataset,
             batch_size=workload.batch_size,
             num_workers=workload.workers,
             worker_init_fn=dataset.init_worker,
@@ -80,10 +85,16 @@ class Training:
 
     def warm_up(self) -> None:
         """One short epoch, so that what a loader sets up once is not taken for a leak."""
-        if self._workload.consumer == "main":
-            self._short_epoch()
-        else:
-            _in_thread(self._short_epoch)  # on the main thread it could install signal handlers
+        workload = self._workload
+        try:
+            if workload.consumer == "main":
+                self._short_epoch()
+            else:
+                _in_thread(self._short_epoch)  # on the main thread it could install signal handlers
+        except (TypeError, NotImplementedError) as error:
+            if workload.iterable or workload.start_method != "fork":
+                self._link.emit("absent", f"it does not take this kind of workload: {error!r}")
+            raise
 
     def _short_epoch(self) -> None:
         workload = dataclasses.replace(self._workload, batches=2 * self._workload.workers)
@@ -98,6 +109,7 @@ class Training:
         if self._link.stops_at("fork"):
             # Python code in such a hook is what logging and threading have, too.
             os.register_at_fork(after_in_parent=lambda: self._link.reach("fork"))
+        self._sweep.begin()
         if self._workload.consumer == "thread":
             _in_thread(self._epochs)
         elif self._workload.consumer == "prefetch":
@@ -129,10 +141,12 @@ class Training:
         batches: Iterator[Any] | None = None
         try:
             handover = workload.consumer == "handover"
+            self._sweep.phase = "start-up"
             batches = _in_thread(lambda: iter(self._loader)) if handover else iter(self._loader)
             assert batches is not None
             for _ in range(break_after or 2 * workload.batches):
                 try:
+                    self._sweep.phase = "next"
                     batch = next(batches)
                 except StopIteration:
                     link.emit("epoch-end")
@@ -145,6 +159,7 @@ class Training:
             self.report_interrupt()
             raise
         finally:
+            self._sweep.phase = "teardown"
             batches = None  # as a for loop drops its iterator, however it is left
 
     def _consume(self, batch: Any) -> None:
@@ -191,3 +206,4 @@ class Training:
     def let_go(self) -> None:
         self._kept.clear()
         self._loader = None
+        self._sweep.end()

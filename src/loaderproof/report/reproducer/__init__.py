@@ -13,6 +13,11 @@ __all__ = ["CANNOT_RUN", "MARKER", "InexpressibleError", "write"]
 
 
 def write(failure: Failure) -> str:
+    schedule = failure.scenario.schedule
+    if failure.subject.kind == "command" or schedule.workload.dataset:
+        raise InexpressibleError("it needs your own program or dataset; use 'replay'")
+    if schedule.pinpoint and schedule.pinpoint.site:
+        raise InexpressibleError("it needs the sweep's tracer; use 'replay'")
     source = Source(failure)
     symptom = judge.symptom_of(source)
     program = programs.loader if failure.subject.kind == "loader" else programs.monitor

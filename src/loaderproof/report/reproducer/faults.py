@@ -134,7 +134,7 @@ class _Translator:
         return self._mount("tmpfs", "/dev/shm", f"size={int(action.amount)}")
 
     def _remove_tmpdir(self, action: Action) -> list[str]:
-        return ["os.rmdir(tmp)"]
+        return ["shutil.rmtree(tmp)"]
 
     def _revoke_proc(self, action: Action) -> list[str]:
         if action.what.startswith("hidepid"):
@@ -214,7 +214,9 @@ def at(source: Source, point: Point, variable: str = "") -> list[str]:
                 tests.append(
                     f"{variable} in {indices}" if indices[1:] else f"{variable} == {indices[0]}"
                 )
-            if repeats and not step.always:
+            if step.visit > 1:
+                tests.append(f"visit({number}) {'>=' if step.always else '=='} {step.visit}")
+            elif repeats and not step.always:
                 tests.append(f"not fired[{number}]")
                 body.insert(0, f"fired[{number}] = 1")
             code += block(f"if {' and '.join(tests)}:", body) if tests else body

@@ -42,14 +42,24 @@ def _dataset(source: Source, symptom: Symptom) -> list[str]:
         *block("def __len__(self):", [f"return {workload.samples}"]),
         *block("def __getitem__(self, index):", body),
     ]
-    return [*block("class Samples:", methods), ""]
+    stream = lines(f"""
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                me = torch.utils.data.get_worker_info()
+                for index in range({workload.samples}):
+                    if index // {workload.batch_size} % me.num_workers == me.id:
+                        yield Samples()[index]""")
+    return [*block("class Samples:", methods), "", *[*stream, ""] * workload.iterable]
 
 
 def _collate(source: Source) -> list[str]:
     data = '[s["data"] for s in samples]'
     if source.workload.payload == "tensor":
         data = f"torch.stack({data})"
-    body = [f"data = {data}", 'return {"index": [s["index"] for s in samples], "data": data}']
+    body = [
+        f"data = {data}",
+        'return {key: [s[key] for s in samples] for key in samples[0]} | {"data": data}',
+    ]
     return _function("collate(samples)", body if source.workload.custom_collate else [])
 
 
@@ -58,7 +68,8 @@ def _construction(source: Source, symptom: Symptom, has_init: bool) -> list[str]
     options = {
         "batch_size": workload.batch_size,
         "num_workers": workload.workers,
-        "shuffle": workload.random and symptom.data == "changed",
+        "shuffle": workload.random and symptom.data == "changed" and not workload.iterable,
+        "multiprocessing_context": workload.start_method != "fork" and repr(workload.start_method),
         "prefetch_factor": workload.prefetch,
         "persistent_workers": workload.persistent,
         "timeout": workload.timeout,
@@ -67,7 +78,8 @@ def _construction(source: Source, symptom: Symptom, has_init: bool) -> list[str]
     }
     arguments = ", ".join(f"{name}={value}" for name, value in options.items() if value)
     call = f"loader = {source.subject}("
-    return textwrap.wrap(f"{call}Samples(), {arguments})", 88, subsequent_indent=" " * len(call))
+    dataset = "Stream" if workload.iterable else "Samples"
+    return textwrap.wrap(f"{call}{dataset}(), {arguments})", 88, subsequent_indent=" " * len(call))
 
 
 def _data_checks(source: Source, kind: str) -> tuple[list[str], list[str]]:
@@ -79,7 +91,7 @@ def _data_checks(source: Source, kind: str) -> tuple[list[str], list[str]]:
         keep = f'kept.append((list(map(int, batch["index"])), batch["data"]{view}))'
         return [keep], fail_if(changed, '"Damaged samples:", wrong')
     if kind == "changed":
-        return ['kept.append((batch["index"].tolist(), batch["draw"].tolist()))'], []
+        return ['kept.append([list(map(float, batch[key])) for key in ("index", "draw")])'], []
     if kind:
         wrong = f"seen != list(range({workload.samples}))"
         return ['seen += map(int, batch["index"])'], fail_if(wrong, '"The epoch held:", seen')

@@ -20,9 +20,18 @@ _HELPERS = {
     "PR_SET_DUMPABLE": "PR_SET_DUMPABLE = 4",
     "PR_SET_NAME": "PR_SET_NAME = 15",
     "libc": "libc = ctypes.CDLL(None)",
+    "shared": """
+        def shared(name):  # memory that a spawned worker finds again
+            path = f"/proc/{os.getpid()}/fd/{os.memfd_create(name)}"
+            os.ftruncate(fd := os.open(os.environ.setdefault(name, path), os.O_RDWR), 4096)
+            return mmap.mmap(fd, 0)""",
     "fired": "fired = mmap.mmap(-1, 64)  # shared by all forks, so that a fault happens once",
     "workers": 'workers = memoryview(mmap.mmap(-1, 4096)).cast("i")  # their pids',
     "kept": "kept = []",
+    "visit": """
+        def visit(fault):
+            fired[fault] += 1
+            return fired[fault]""",
     "in_thread": """
         def in_thread(work):
             thread = threading.Thread(target=work, daemon=True)
@@ -117,11 +126,16 @@ class Source:
 
     def render(self, body: list[str]) -> str:
         text = "\n".join(body)
+        spawns = self.workload.start_method != "fork"
         for name, helper in reversed(_HELPERS.items()):
+            if spawns:
+                helper = re.sub(r"mmap\.mmap\(-1, \d+\)", f'shared("REPRO_{name}")', helper)
             if _mentions(text, name, r"[\[(.,]") and not (name == "libc" and self.isolated):
                 gap = "\n\n" if text.startswith(("def ", "class ")) or "def " in helper else "\n"
                 text = "\n".join(lines(helper)) + gap + text
         preamble = ["", *lines(_ISOLATION), ""] if self.isolated else []
+        if spawns and preamble:  # a worker runs this file again
+            preamble = ["", *block('if __name__ == "__main__":', preamble[1:])]
         if self.workload.slow_stderr:
             preamble.append("atexit.register(time.sleep, 0.02)  # a timing aid, which runs last")
         everything = "\n".join([*preamble, text])

@@ -1,0 +1,92 @@
+"""Judges an unmodified program by how it differs from its own fault-free runs."""
+
+import collections
+import re
+import signal
+from collections.abc import Iterator, Sequence
+
+from loaderproof.checkers import leak
+from loaderproof.checkers.noise import ALARMS
+from loaderproof.checkers.signature import generalise
+from loaderproof.model.history import History
+from loaderproof.model.verdict import Finding, Outcome
+
+_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
+_LAST_WORDS = re.compile(r"(?m)^(?:\[rank\d+\]: )?(([\w.]*(?:Error|Exception)): .*)")
+
+Streams = dict[tuple[str, ...], list[str]]
+
+
+def streams(history: History) -> Streams:
+    """For each loader of each process, the checksums of its batches, and "" at an epoch's end."""
+    found: Streams = collections.defaultdict(list)
+    for event in history.of("batch", "epoch-end"):
+        found[event.details].append(event.text)
+    return found
+
+
+def agree(controls: Sequence[History]) -> bool:
+    return all(streams(control) == streams(controls[0]) for control in controls)
+
+
+def _compare(history: History, controls: Sequence[History], is_whole: bool) -> Iterator[Finding]:
+    ours = streams(history)
+    if not agree(controls):
+        return
+    for name, expected in streams(controls[0]).items():
+        for position, (got, wanted) in enumerate(zip(ours[name], expected, strict=False)):
+            if got != wanted:
+                kind = "changed" if got else "lost"
+                what = "differs from a fault-free run" if got else "never came: the epoch ended"
+                yield Finding(
+                    Outcome.WRONG_DATA, f"{kind}: batch {position} of {name[0]} {what}", kind=kind
+                )
+                return
+        if is_whole and len(ours[name]) < len(expected):
+            complaint = (
+                f"the program exited with status 0 after {len(ours[name])} batches of {name[0]}"
+            )
+            yield Finding(Outcome.ABORT, f"{complaint}, before its work was done", kind="exit")
+            return
+
+
+def _judge_ending(history: History, was_told_to_end: bool) -> Iterator[Finding]:
+    status = history.status or 0
+    crash = next((number for number in _CRASHES if status in (-number, 128 + number)), None)
+    if crash:
+        yield Finding(Outcome.ABORT, f"the program died of {crash.name}", kind=crash.name)
+    elif status and not was_told_to_end:
+        text, kind = (_LAST_WORDS.findall(history.stderr) or [(f"status {status}", "exit")])[0]
+        if history.of("fault") and status > 0:
+            yield Finding(Outcome.CLEAN_ERROR, text[:300], kind=kind)
+        else:
+            cause = "died" if status < 0 else "failed with no fault injected"
+            yield Finding(Outcome.ABORT, f"the program {cause}: {text[:300]}", kind=kind)
+
+
+def _judge_interrupt(history: History, control: History) -> Iterator[Finding]:
+    # A program with a handler of its own may mean to carry on.
+    raises = all(event.text != "handles SIGINT" for event in history.of("epoch"))
+    ran_on = len(history.of("batch")) >= len(control.of("batch")) and history.status == 0
+    if history.signals_sent("SIGINT") and raises and ran_on:
+        yield Finding(Outcome.LOST_INTERRUPT, "the program ran to its end after Ctrl+C")
+
+
+def check(history: History, controls: Sequence[History]) -> Iterator[Finding]:
+    told = any(history.signals_sent(name) for name in ("SIGINT", "SIGTERM", "SIGKILL"))
+    yield from _judge_ending(history, told)
+    yield from _judge_interrupt(history, controls[0])
+    # One that catches the error and goes on has chosen other data, and has been told so.
+    if not history.of("error", "interrupted"):
+        yield from _compare(history, controls, history.status == 0 and not told)
+    usual = {
+        generalise(item) for run in controls for left in run.of("leak") for item in left.details
+    }
+    for finding in leak.left_in(history):
+        if not usual.issuperset(map(generalise, finding.evidence)):
+            yield finding
+    usual_lines = {generalise(line) for run in controls for line in run.stderr.splitlines()}
+    for line in history.stderr.splitlines():
+        if ALARMS.search(line) and generalise(line) not in usual_lines:
+            yield Finding(Outcome.NOISE, f"on stderr: {line.strip()[:200]}")
+            return

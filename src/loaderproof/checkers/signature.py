@@ -1,0 +1,42 @@
+"""What makes two failures the same bug: the symptom, less all that varies from run to run."""
+
+import re
+
+from loaderproof.model.history import History
+from loaderproof.model.verdict import Finding, Outcome
+
+_FRAME = re.compile(r'File "(.*)", line \d+ in (.*)')
+_EXCEPTION = re.compile(r"(?m)^([\w.]*(?:Error|Exception|Interrupt))\b")
+_NOT_THE_SUBJECTS = re.compile(r"/python3[.\d]*t?/(?!.*-packages)|^<|/harness/probe/")
+
+
+def generalise(text: str) -> str:
+    """Without pids, addresses and the random parts of file names."""
+    text = re.sub(r"(pymp-|listener-|torch-shm-dir-|/tmp|sem\.|psm_)[\w-]+", r"\1*", text)
+    return re.sub(r"0x[0-9a-f]+|\d+", "N", text)
+
+
+def _where_stuck(finding: Finding) -> str:
+    trainer = next((stack for stack in finding.evidence if stack.startswith("trainer")), "")
+    threads = [_FRAME.findall(thread) for thread in re.split(r"(?i)thread 0x", trainer)]
+    # The thread that drives the loop shows the probe's frames below the subject's.
+    for frames in sorted(threads, key=lambda frames: "/harness/probe/" not in str(frames)):
+        for path, function in frames:
+            if not _NOT_THE_SUBJECTS.search(path):
+                return f"in {function}"
+    return generalise(finding.summary)
+
+
+def signature(finding: Finding, history: History) -> str:
+    outcome, detail = finding.outcome, finding.kind or generalise(finding.summary)
+    if outcome is Outcome.HANG:
+        detail = _where_stuck(finding) + " at exit" * bool(history.of("exiting"))
+    elif outcome is Outcome.LEAK and finding.kind in ("temp files", "shared memory"):
+        first = generalise(min(finding.evidence, default=""))
+        detail += f" ({'/'.join(first.split('/')[: 2 + first.startswith('/')])})"
+    elif outcome is Outcome.LEAK:
+        detail += finding.summary.partition(" left")[2]
+    elif outcome is Outcome.NOISE:
+        start = re.split(r"[:<(]", finding.summary.removeprefix("on stderr: "))[0].strip()
+        detail = " ".join([generalise(start)[:40], *_EXCEPTION.findall(history.stderr)[:1]])
+    return f"{outcome.value}: {detail}"

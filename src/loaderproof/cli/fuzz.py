@@ -1,0 +1,101 @@
+"""``loaderproof fuzz``."""
+
+import argparse
+import contextlib
+import dataclasses
+import math
+import tempfile
+import time
+from typing import TYPE_CHECKING, Any
+
+from loaderproof.cli import usage
+from loaderproof.cli.usage import Status
+from loaderproof.harness.runner import Runner, default_jobs
+from loaderproof.model.schedule import Subject
+from loaderproof.model.verdict import Result
+from loaderproof.model.workload import Workload
+from loaderproof.report import files, terminal
+
+if TYPE_CHECKING:
+    from loaderproof.search.fuzzing import Find
+
+_DEFAULT_SECONDS = 60
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "fuzz",
+        help="search for failures with generated workloads and faults",
+        epilog="Exit status: 0 nothing was found, 1 a failure, 2 bad usage, 3 no fault landed.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    usage.add_one_loader(parser)
+    add("--seconds", type=usage.positive, metavar="N", help="to search for (default 60)")
+    add("--schedules", type=usage.positive, metavar="N", help="stop after this many")
+    add("--seed", type=usage.seed, default=0, metavar="N", help="of the generators (default 0)")
+    add(
+        "--trials", type=usage.positive, default=3, metavar="N", help="cold, to confirm (default 3)"
+    )
+    usage.add_judging(parser, jobs="4 per core", out="save failures in DIR/failures/")
+    parser.set_defaults(run=run)
+
+
+def _unusual(workload: Workload) -> str:
+    usual = vars(Workload(batches=workload.batches))
+    fields = dataclasses.asdict(workload).items()
+    return ", ".join(f"{name}={value!r}" for name, value in fields if value != usual[name])
+
+
+def _report(find: "Find", arguments: argparse.Namespace) -> None:
+    failure = find.failure
+    schedule = failure.scenario.schedule
+    notes = [
+        f"faults: {len(schedule.steps)}, shrunk from {find.faults_at_first}",
+        f"workload: {_unusual(schedule.workload) or 'the default'}",
+        f"confirmed cold: {find.cold_hits} of {arguments.trials}",
+    ]
+    if arguments.out:
+        with usage.writing_to(arguments.out):
+            notes.append(f"saved: {files.write_failure(arguments.out, failure)}")
+    result = Result(failure.subject, failure.scenario, (failure.trial,))
+    terminal.print_failure(f"FOUND {find.signature}", result, failure.requirement, notes)
+
+
+def run(arguments: argparse.Namespace) -> Status:
+    # Only now: it takes longer to import than all the rest of the command.
+    from hypothesis.configuration import set_hypothesis_home_dir
+
+    from loaderproof.search.fuzzing import Fuzzer
+
+    began, subject = time.monotonic(), Subject("loader", arguments.loader)
+    usage.prepare_out(arguments.out)
+    seconds = arguments.seconds or (math.inf if arguments.schedules else _DEFAULT_SECONDS)
+    with contextlib.closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
+        set_hypothesis_home_dir(scratch)  # or it leaves a folder in the user's
+        runner.admit(subject)
+        fuzzer = Fuzzer(
+            runner, subject, arguments.require, arguments.trials, lambda f: _report(f, arguments)
+        )
+        tally = fuzzer.tally
+        try:
+            with terminal.heartbeat(
+                lambda: f"{tally.schedules} schedules, {len(tally.signatures)} distinct failures"
+            ):
+                fuzzer.run(
+                    arguments.seed,
+                    seconds,
+                    arguments.schedules,
+                    arguments.jobs or 2 * default_jobs(),
+                )
+        finally:
+            set_hypothesis_home_dir(None)
+    terminal.print_rows([(str(count), name) for name, count in tally.signatures.most_common()])
+    terminal.print_conclusion(
+        f"{subject.name}: {len(tally.signatures)} distinct failures in {tally.failed} of "
+        f"{tally.judged} schedules. Several faults landed in {tally.several_landed}; none in "
+        f"{tally.schedules - tally.judged} more (requiring {arguments.require}, seed "
+        f"{arguments.seed}, {time.monotonic() - began:.0f} s)",
+        held=bool(tally.judged) and not tally.failed,
+    )
+    return Status.FAILED if tally.failed else Status.HELD if tally.judged else Status.UNJUDGED

@@ -1,0 +1,104 @@
+"""``loaderproof sweep``."""
+
+import argparse
+import contextlib
+import linecache
+import os
+import time
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from loaderproof.cli import usage
+from loaderproof.cli.usage import Status, UsageError
+from loaderproof.harness.runner import Runner, default_jobs, import_path
+from loaderproof.model.schedule import Subject, SweepKind
+from loaderproof.model.verdict import Outcome, Requirement, Result
+from loaderproof.report import files, terminal
+from loaderproof.search import sweeping
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "sweep",
+        help="inject one kind of fault at every line or system call",
+        description="interrupt: Ctrl+C at every line that the trainer runs in the loader. eintr: a "
+        "signal inside every blocking call. kill: SIGKILL of a worker at each of its calls. errno: "
+        "a shortage at every call that acquires something, once and from then on.",
+        epilog="Exit status: 0 every point that landed held, 1 a failure, 2 bad usage, 3 nothing "
+        "landed, as where ptrace is forbidden.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("kind", choices=typing.get_args(SweepKind))
+    usage.add_one_loader(parser)
+    add("--only", action="append", default=[], metavar="GLOB", help="points, as in '*/teardown*'")
+    add("--visits", type=usage.positive, metavar="N", help="to each site (default 2; interrupt 1)")
+    add("--list", action="store_true", help="print the points, and inject nothing")
+    usage.add_judging(parser, jobs="2 per core", out="write results.json and failures/ here")
+    parser.set_defaults(run=run)
+
+
+def _with_source(result: Result) -> tuple[str, str]:
+    pinpoint = result.scenario.schedule.pinpoint
+    assert pinpoint is not None
+    path, _, number = pinpoint.site.partition(": ")[2].partition(" > ")[0].rpartition(":")
+    lines = (
+        linecache.getline(os.path.join(root, path), int(number)) for root in import_path() if path
+    )
+    return f"  {result.scenario.name}", next(filter(None, lines), "").strip()[:80]
+
+
+def _print_failures(results: Sequence[Result], requirement: Requirement) -> int:
+    groups = sweeping.by_signature(results, requirement)
+    for name, group in groups.items():
+        terminal.print_failure(f"FAILED {name}", group[0], requirement, [])
+    for name, group in groups.items():
+        terminal.print_conclusion(f"{name}, at {len(group)} of the points:", held=False)
+        terminal.print_rows([_with_source(result) for result in group])
+    return sum(map(len, groups.values()))
+
+
+def run(arguments: argparse.Namespace) -> Status:
+    began, subject = time.monotonic(), Subject("loader", arguments.loader)
+    kind, requirement = arguments.kind, arguments.require
+    usage.prepare_out(arguments.out)
+    with contextlib.closing(Runner()) as runner:
+        runner.admit(subject)
+        sweep = sweeping.Sweep(runner, subject, kind, arguments.jobs or default_jobs())
+        outline = sweep.survey(arguments.visits or sweeping.DEFAULT_VISITS[kind], arguments.only)
+        histories = [trial.history for survey in outline.surveys for trial in survey.trials]
+        if refusals := [event for history in histories for event in history.of("unavailable")]:
+            terminal.print_conclusion(f"unknown: {refusals[0].text}", held=False)
+            return Status.UNJUDGED
+        if arguments.only and not outline.points:
+            raise UsageError("no point matches --only; --list shows their names")
+        if arguments.list:
+            terminal.print_rows([(point.name,) for point in outline.points])
+            return Status.HELD
+        done: dict[object, Result] = {}
+        with terminal.heartbeat(lambda: f"{len(done)} of {len(outline.points)} points"):
+            for result in sweep.run(outline.points):
+                done[result.scenario] = result
+    results = [done[point] for point in outline.points]
+
+    broken = [survey for survey in outline.surveys if survey.failures(requirement)]
+    terminal.print_details(broken, requirement)
+    failed = _print_failures(results, requirement)
+    missed = [result for result in results if not result.worst.history.of("hit")]
+    if missed:
+        print("These were not reached again, or did not block, and count neither way:")
+        terminal.print_rows([_with_source(result) for result in missed])
+    landed = len(results) - len(missed)
+    errors = sum(result.outcome is Outcome.CLEAN_ERROR for result in results)
+    terminal.print_conclusion(
+        f"{subject.name}, {kind}: {len(results)} points tried, {landed} landed, {failed} failed, "
+        f"{errors} ended in a clean error"
+        + f"; {len(broken)} of its runs fail without the sweep's fault" * bool(broken)
+        + f" (requiring {requirement}, {time.monotonic() - began:.0f} s)",
+        held=bool(landed) and not (failed or broken),
+    )
+    if arguments.out:
+        with usage.writing_to(arguments.out):
+            files.write(arguments.out, [*broken, *results], requirement)
+    return Status.FAILED if failed or broken else Status.HELD if landed else Status.UNJUDGED

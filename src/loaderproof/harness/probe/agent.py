@@ -1,0 +1,157 @@
+"""The probe for an unmodified program. It runs in each interpreter that imports torch.
+
+It wraps methods and leaves every object as it is, since frameworks test what class an iterator has.
+It finds any subclass of torch's DataLoader that makes its iterator in ``_get_iterator``.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from loaderproof.harness.probe import digest, mishaps
+from loaderproof.harness.probe import link as links
+from loaderproof.harness.probe.errands import Errands
+from loaderproof.harness.probe.link import Link
+from loaderproof.harness.spec import ProbeSpec
+from loaderproof.model import plain
+
+_STREAM = "_loaderproof_stream"
+
+
+@dataclasses.dataclass
+class _Init:
+    link: Link
+    theirs: Callable[[int], None] | None
+
+    def __call__(self, worker_id: int) -> None:
+        self.link.emit("worker")
+        self.link.reach("init")
+        if self.theirs:
+            self.theirs(worker_id)
+
+
+@dataclasses.dataclass
+class _Collate:
+    """Stands for the point "sample", which counts a worker's batches here."""
+
+    link: Link
+    theirs: Callable[[Any], Any]
+    batches: int = 0
+
+    def __call__(self, samples: Any) -> Any:
+        self.batches += 1
+        mishaps.bring_about(self.link.reach("sample", self.batches), self.link)
+        return self.theirs(samples)
+
+
+def _wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(kind, name)
+    if not hasattr(original, "is_watched"):
+
+        @functools.wraps(original)
+        def wrapped(*arguments: Any, **options: Any) -> Any:
+            return wrapper(original, *arguments, **options)
+
+        wrapped.is_watched = True  # type: ignore[attr-defined]
+        setattr(kind, name, wrapped)
+
+
+class _Agent:
+    def __init__(self, link: Link) -> None:
+        assert link.spec.trial.schedule is not None
+        self._link = link
+        self._schedule = link.spec.trial.schedule
+        self._errands = Errands(link)
+        self._loaders = itertools.count(1)
+        self._received = 0
+        self._inside = threading.local()  # a subclass's method may call its base's
+
+    def watch_class(self, method: Callable[..., Any], loader: Any, *rest: Any, **more: Any) -> Any:
+        _wrap(type(loader), "_get_iterator", self._make_iterator)
+        return method(loader, *rest, **more)
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        self._inside.now = True
+        try:
+            yield
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._link.emit_error(error)
+            raise
+        except KeyboardInterrupt:
+            self._link.emit("interrupted")
+            raise
+        finally:
+            self._inside.now = False
+
+    def _make_iterator(self, method: Callable[..., Any], loader: Any) -> Any:
+        if not loader.num_workers or getattr(self._inside, "now", False):
+            return method(loader)
+        handles = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+        self._link.emit("epoch", "handles SIGINT" * handles)
+        init, collate = loader.worker_init_fn, loader.collate_fn
+        loader.worker_init_fn = _Init(self._link, init)
+        if any(step.point == "sample" for step in self._schedule.steps):
+            loader.collate_fn = _Collate(self._link, collate)
+        try:
+            with self._entered():
+                iterator = method(loader)
+        finally:
+            loader.worker_init_fn, loader.collate_fn = init, collate
+        process = os.environ.get("RANK") or multiprocessing.current_process().name
+        place = f" in rank {process}" * (process != "MainProcess")
+        setattr(iterator, _STREAM, f"iterator {next(self._loaders)}{place}")
+        _wrap(type(iterator), "__next__", self._next)
+        return iterator
+
+    def after_fork(self) -> None:
+        if getattr(self._inside, "now", False):
+            self._link.reach("fork")
+
+    def _next(self, method: Callable[..., Any], iterator: Any) -> Any:
+        stream = getattr(iterator, _STREAM, None)
+        if stream is None or getattr(self._inside, "now", False):
+            return method(iterator)
+        if self._received >= self._schedule.workload.batches:
+            self._stop()
+        try:
+            with self._entered():
+                batch = method(iterator)
+        except StopIteration:
+            self._link.emit("epoch-end", details=[stream])
+            raise
+        self._received += 1
+        self._link.emit("batch", digest.of(batch), details=[stream])
+        self._errands.run(self._link.reach("step", self._received))
+        return batch
+
+    def _stop(self) -> None:
+        """Gently at first, so that the program and its loaders end as they would."""
+        self._received += 1
+        self._link.emit("done")
+        is_first = self._received == self._schedule.workload.batches + 1
+        if is_first and threading.current_thread() is threading.main_thread():
+            raise SystemExit(0)
+        os._exit(0)
+
+
+def attach(spec: str) -> None:
+    link = links.connect(plain.loads(ProbeSpec, spec.encode()))
+    link.emit("ready")
+    agent = _Agent(link)
+    # Both, since ``loaderproof.install`` may replace the method between the two.
+    _wrap(DataLoader, "__init__", agent.watch_class)
+    _wrap(DataLoader, "__iter__", agent.watch_class)
+    if link.stops_at("fork"):
+        os.register_at_fork(after_in_parent=agent.after_fork)

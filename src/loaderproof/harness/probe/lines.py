@@ -1,0 +1,133 @@
+"""The probe's part in a sweep: it follows the lines that the subject runs.
+
+For ``interrupt`` it counts them and sends the SIGINT. For the sweeps of system calls, which the
+keeper carries out, it only shows where each thread is.
+
+An exception that a trace function raised would land between any two lines, even where Python never
+handles a signal, such as ahead of a ``try``. So the signal is real, and comes after that function's
+last bytecode. Python then raises it exactly where it would have for a user.
+"""
+
+import collections
+import functools
+import os
+import signal
+import sys
+import sysconfig
+import threading
+from types import FrameType
+from typing import Any
+
+from loaderproof.harness.lineboard import Lineboard
+from loaderproof.harness.probe.link import Link
+from loaderproof.linux.libc import libc
+
+_PROBE = os.path.dirname(__file__) + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_SITES_PER_EVENT = 200
+
+
+class _InterruptWhenDropped:
+    __del__ = staticmethod(functools.partial(libc["raise"], int(signal.SIGINT)))
+
+
+@functools.cache
+def _short(path: str) -> str:
+    roots = [root + os.sep for root in sys.path if path.startswith(root + os.sep)]
+    return path.removeprefix(max(roots, key=len, default=""))
+
+
+@functools.cache
+def _is_standard(path: str) -> bool:
+    return path.startswith("<") or (path.startswith(_STDLIB) and "-packages" not in path)
+
+
+def _site(frame: FrameType | None) -> str:
+    """A line of the standard library comes with the one that called for it. Empty for our own."""
+    inner = ""
+    while frame:
+        path = frame.f_code.co_filename
+        if path.startswith(_PROBE):
+            return ""
+        line = f"{_short(path)}:{frame.f_lineno}"
+        if not _is_standard(path):
+            return f"{line} > {inner}" if inner else line
+        inner, frame = inner or line, frame.f_back
+    return inner
+
+
+def _is_the_subjects(frame: FrameType) -> bool:
+    """The subject's code is what the loop's own lines call, directly or by dropping an object."""
+    caller: FrameType | None = frame
+    while caller and not caller.f_code.co_filename.startswith(_PROBE):
+        caller = caller.f_back
+    return caller is not frame and caller is not None and caller.f_code.co_name in _LOOP
+
+
+_LOOP = ("_epoch", "let_go")
+
+
+class LineSweep:
+    def __init__(self, link: Link) -> None:
+        self.phase = ""
+        self._link = link
+        self._pinpoint = link.spec.trial.schedule and link.spec.trial.schedule.pinpoint
+        self._trainer = os.getpid()
+        self._visits: collections.Counter[str] = collections.Counter()
+        self._thread = threading.local()
+        if self._pinpoint and self._pinpoint.kind != "interrupt":
+            self._board = Lineboard(link.spec.lines_file)  # now, or it would count as a leak
+            self._board.show(threading.get_native_id(), b"")
+
+    def begin(self) -> None:
+        if self._pinpoint and self._pinpoint.kind == "interrupt":
+            sys.settrace(self._on_call)
+        elif self._pinpoint:
+            os.register_at_fork(
+                before=self._hush, after_in_parent=self._identify, after_in_child=self._identify
+            )
+            threading.settrace(self._show)
+            sys.settrace(self._show)
+
+    def end(self) -> None:
+        if self._pinpoint and self._pinpoint.kind == "interrupt":
+            sys.settrace(None)
+            sites = [f"{count} {site}" for site, count in self._visits.items()]
+            for start in range(0, 0 if self._pinpoint.site else len(sites), _SITES_PER_EVENT):
+                self._link.emit("sites", details=sites[start : start + _SITES_PER_EVENT])
+
+    def _on_call(self, frame: FrameType, *_: object) -> Any:
+        return self._on_line if _is_the_subjects(frame) and _site(frame) else None
+
+    def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
+        if event != "line":
+            return self._on_line
+        if os.getpid() != self._trainer:
+            return sys.settrace(None)
+        site = f"{self.phase}: {_site(frame)}"
+        self._visits[site] += 1
+        assert self._pinpoint
+        if (site, self._visits[site]) != (self._pinpoint.site, self._pinpoint.visit):
+            return self._on_line
+        sys.settrace(None)
+        self._link.emit("fault", f"SIGINT in {site}", details=("SIGINT", "trainer"))
+        self._link.emit("hit")
+        _ = _InterruptWhenDropped()
+        return None
+
+    def _hush(self) -> None:
+        """Until it has its own id, a fork would write to its parent's slot."""
+        self._thread.id = 0
+
+    def _identify(self) -> None:
+        self._thread.id = threading.get_native_id()
+
+    def _show(self, frame: FrameType, event: str, _: object) -> Any:
+        if frame.f_code is LineSweep._hush.__code__:
+            return None
+        if not hasattr(self._thread, "id"):
+            self._identify()
+        if thread := self._thread.id:
+            site = _site(frame.f_back if event == "return" else frame)
+            self._board.show(thread, site.encode(errors="replace"))
+        return self._show

@@ -1,0 +1,123 @@
+"""Runs generated schedules, and turns each new kind of failure into a small, confirmed one."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import re
+import threading
+import time
+from collections.abc import Callable
+
+from loaderproof import checkers
+from loaderproof.harness.runner import Runner
+from loaderproof.model.schedule import Scenario, Subject
+from loaderproof.model.verdict import Failure, Outcome, Requirement, Trial
+from loaderproof.search import generating, shrinking
+from loaderproof.search.sketch import Sketch, build
+
+
+@dataclasses.dataclass(frozen=True)
+class Find:
+    signature: str
+    failure: Failure  # its hits and trials are cold, unless it showed only warm
+    cold_hits: int
+    faults_at_first: int
+
+
+@dataclasses.dataclass
+class Tally:
+    schedules: int = 0
+    judged: int = 0  # a fault landed, or it failed anyway
+    several_landed: int = 0
+    failed: int = 0
+    signatures: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+
+class Fuzzer:
+    def __init__(
+        self,
+        runner: Runner,
+        subject: Subject,
+        requirement: Requirement,
+        cold_trials: int,
+        on_find: Callable[[Find], None],
+    ) -> None:
+        self.tally = Tally()
+        self._runner = runner
+        self._subject = subject
+        self._requirement = requirement
+        self._cold_trials = cold_trials
+        self._on_find = on_find
+        self._lock = threading.Lock()
+
+    def run(self, seed: int, seconds: float, schedules: int | None, jobs: int) -> None:
+        """Failures that are being shrunk when the time is up are finished."""
+        sketches = itertools.islice(generating.generate(seed), schedules)
+        deadline = time.monotonic() + seconds
+
+        def search() -> None:
+            while time.monotonic() < deadline:
+                with self._lock:
+                    sketch = next(sketches, None)
+                if sketch is None:
+                    return
+                self._try(sketch)
+
+        with contextlib.closing(self._runner.in_parallel([search] * jobs, jobs)) as searchers:
+            list(searchers)
+
+    def _symptoms(self, scenario: Scenario, trial: Trial) -> dict[str, Trial]:
+        """Every finding counts, so that a bug that is always there can't hide another."""
+        must_recover = self._requirement == "recovery" and scenario.recoverable
+        found = {}
+        for finding in trial.findings:
+            if finding.outcome.is_unsafe or (
+                must_recover and finding.outcome is Outcome.CLEAN_ERROR
+            ):
+                findings = (finding, *(other for other in trial.findings if other is not finding))
+                name = checkers.signature(finding, trial.history)
+                found[name] = dataclasses.replace(trial, findings=findings)
+        return found
+
+    def _try(self, sketch: Sketch) -> None:
+        scenario = build(sketch)
+        trial = self._runner.run_trial(self._subject, scenario, sketch.seed)
+        symptoms = self._symptoms(scenario, trial)
+        unreached = len(trial.history.of("missed", "absent", "unavailable"))
+        with self._lock:
+            tally = self.tally
+            tally.schedules += 1
+            tally.judged += bool(symptoms or trial.history.of("fault"))
+            tally.several_landed += len(scenario.schedule.steps) - unreached > 1
+            tally.failed += bool(symptoms)
+            new = [name for name in symptoms if name not in tally.signatures]
+            tally.signatures.update(symptoms.keys())
+        for name in new:
+            find = self._pursue(name, sketch, symptoms[name])
+            with self._lock:
+                self._on_find(find)
+
+    def _pursue(self, name: str, sketch: Sketch, first: Trial) -> Find:
+        title = "fuzz/" + "-".join(re.findall(r"[A-Za-z]+", name)).lower()
+        examples = {sketch: first}
+
+        def showing(scenario: Scenario) -> Trial | None:
+            trial = self._runner.run_trial(self._subject, scenario, sketch.seed)
+            return self._symptoms(scenario, trial).get(name)
+
+        def shows(candidate: Sketch) -> bool:
+            if trial := showing(build(candidate)):
+                examples[candidate] = trial
+            return trial is not None
+
+        smallest = shrinking.shrink(sketch, shows)
+        warm = build(smallest, title)
+        cold = dataclasses.replace(warm, schedule=dataclasses.replace(warm.schedule, cold=True))
+        hits = list(filter(None, (showing(cold) for _ in range(self._cold_trials))))
+        subject, requirement = self._subject, self._requirement
+        if hits:
+            failure = Failure(subject, cold, requirement, len(hits), self._cold_trials, hits[0])
+        else:
+            failure = Failure(subject, warm, requirement, 1, 1, examples[smallest])
+        return Find(name, failure, len(hits), len(build(sketch).schedule.steps))

@@ -1,0 +1,121 @@
+"""Draws sketches with Hypothesis."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies as st
+
+from loaderproof.model.workload import Workload
+from loaderproof.search.sketch import ACTS, Fault, Sketch
+
+_MAX_FAULTS = 4
+_SKETCHES_PER_ROUND = 200
+
+
+def _mostly(usual: Any, times: int, *others: Any) -> st.SearchStrategy[Any]:
+    return st.sampled_from([usual] * times + list(others))
+
+
+_WORKLOADS = st.builds(
+    Workload,
+    workers=_mostly(2, 3, 1, 3),
+    epochs=_mostly(1, 2, 2),
+    batches=st.just(10),
+    persistent=_mostly(False, 2, True),
+    prefetch=_mostly(None, 3, 1, 4),
+    sharing=_mostly("file_descriptor", 5, "file_system"),
+    # Each of their workers, or their server, imports torch: that takes as long as thirty trials.
+    start_method=_mostly("fork", 198, "forkserver", "spawn"),
+    iterable=_mostly(False, 2, True),
+    payload=_mostly("tensor", 4, "bytes", "bytes", "many-tensors"),
+    sample_bytes=_mostly(32 * 1024, 2, 400, 128 * 1024),
+    random=st.booleans(),
+    custom_collate=_mostly(False, 3, True),
+    workers_ignore_term=_mostly(False, 9, True),
+    consumer=_mostly("main", 8, "thread", "handover"),
+    keep=_mostly("recent", 3, "all", "numpy-views"),
+    break_after=_mostly(None, 4, 1, 5),
+    exit_with_iterator=_mostly(False, 2, True),
+    catches_interrupt=st.booleans(),
+)
+
+
+def _place(draw: st.DrawFn, workload: Workload) -> Fault:
+    first_epoch = workload.break_after or workload.batches
+    point = draw(_mostly("sample", 4, *["step"] * 4, "init", "init", "fork", "teardown"))
+    if point == "step":
+        steps = first_epoch + (workload.epochs - 1) * workload.batches
+        return Fault("", point, draw(st.integers(1, steps)))
+    if point == "sample":
+        batches = (
+            workload.batches if workload.epochs > 1 else min(first_epoch + 1, workload.batches)
+        )
+        return Fault("", point, draw(st.integers(0, batches * workload.batch_size - 1)))
+    if point == "teardown" and workload.break_after:
+        return Fault("", point)
+    if point == "fork":
+        return Fault("", point)
+    return Fault("", "init", visit=draw(st.integers(1, workload.workers)))
+
+
+def _place_in_recovery(draw: st.DrawFn, workload: Workload, earlier: list[Fault]) -> Fault:
+    """In the replacement's start, in the work that it redoes, or in what it replays."""
+    last, deaths = earlier[-1], sum(ACTS[fault.act].effect == "death" for fault in earlier)
+    places = [Fault("", "init", visit=workload.workers + deaths)]
+    if last.point == "sample" and last.index is not None:
+        replayed = draw(st.integers(0, last.index))
+        places += [
+            Fault("", "sample", last.index, last.visit + 1),
+            Fault("", "sample", replayed, 2),
+        ]
+    elif last.point == "step" and last.index is not None:
+        places.append(Fault("", "step", last.index + 1))
+    return draw(st.sampled_from(places))
+
+
+@st.composite
+def sketches(draw: st.DrawFn) -> Sketch:
+    workload = draw(_WORKLOADS)
+    faults: list[Fault] = []
+    for _ in range(draw(st.sampled_from([1, 2, 2, 3, 3, _MAX_FAULTS]))):
+        follows_death = bool(faults) and ACTS[faults[-1].act].effect == "death"
+        if follows_death and draw(_mostly(True, 2, False)):
+            place = _place_in_recovery(draw, workload, faults)
+        else:
+            place = _place(draw, workload)
+        acts = [
+            name for name, a in ACTS.items() if place.point in a.points for _ in range(a.weight)
+        ]
+        faults.append(Fault(draw(st.sampled_from(acts)), place.point, place.index, place.visit))
+    return Sketch(workload, tuple(faults), draw(st.integers(0, 1)))
+
+
+def _one_round(seed: str) -> list[Sketch]:
+    drawn = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=_SKETCHES_PER_ROUND,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(sketches())
+    def collect(sketch: Sketch) -> None:
+        drawn.append(sketch)
+
+    collect()
+    return drawn
+
+
+def generate(seed: int) -> Iterator[Sketch]:
+    """Without end, and none twice. Trials are slow and racy, so Hypothesis does not run them."""
+    seen = set()
+    for number in itertools.count():
+        for sketch in _one_round(f"{seed}/{number}"):
+            if sketch not in seen:
+                seen.add(sketch)
+                yield sketch

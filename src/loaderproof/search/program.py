@@ -1,0 +1,82 @@
+"""Puts an unmodified program through the faults that apply to it."""
+
+import collections
+import itertools
+from collections.abc import Sequence
+
+from loaderproof import checkers
+from loaderproof.checkers import command
+from loaderproof.harness.runner import Runner, SubjectError
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Scenario, Schedule, Subject
+from loaderproof.model.verdict import Result, Trial
+from loaderproof.model.workload import Workload
+
+# Nothing is known of the program until it has run once.
+_FIRST_FLOOR, _FIRST_PATIENCE = 30.0, 120.0
+_LAST_LINES = 12
+
+
+class ProgramError(SubjectError):
+    """The program can't be judged. ``output`` is the end of its stderr."""
+
+    def __init__(self, message: str, history: History) -> None:
+        super().__init__(message)
+        self.output = "\n".join(history.stderr.splitlines()[-_LAST_LINES:])
+
+
+def _objection(history: History) -> str | None:
+    if stalls := history.of("stall"):
+        return f"hangs with no fault injected: {stalls[0].text}"
+    if history.status != 0:
+        return f"fails by itself, with status {history.status}"
+    if not history.of("ready"):
+        return (
+            "ran, but no Python that imports torch was seen. It must be 3.10 or later, keep "
+            "PYTHONPATH or have loaderproof installed, and run on this machine"
+        )
+    if not history.of("worker"):
+        return "uses no DataLoader with num_workers above 0, so there is nothing to inject into"
+    return None if history.of("batch") else "takes no batch from its DataLoader's workers"
+
+
+class Program:
+    """Runs it twice with no fault, to learn what is normal for it."""
+
+    def __init__(self, runner: Runner, subject: Subject, batches: int) -> None:
+        self.subject = subject
+        self._runner = runner
+        self._controls: list[History] = []
+        for _ in range(2):
+            schedule = Schedule(Workload(batches=batches))
+            history = runner.run_command(subject, schedule, 0, _FIRST_FLOOR, _FIRST_PATIENCE)
+            if objection := _objection(history):
+                raise ProgramError(f"{subject.name} {objection}", history)
+            self._controls.append(history)
+        times = [[0, *(event.time for event in run.events)] for run in self._controls]
+        self._floor = max(run[-1] for run in times)
+        self._patience = 2 * max(b - a for run in times for a, b in itertools.pairwise(run))
+
+    @property
+    def repeats_its_data(self) -> bool:
+        return command.agree(self._controls)
+
+    @property
+    def batches(self) -> int:
+        """That every process with a loader gets."""
+        return min(collections.Counter(e.pid for e in self._controls[0].of("batch")).values())
+
+    @property
+    def batches_per_worker(self) -> int:
+        """That at least one of its workers makes."""
+        control = self._controls[0]
+        return -(-len(control.of("batch")) // len(control.of("worker")))
+
+    def run(self, scenario: Scenario, seeds: Sequence[int]) -> Result:
+        trials = []
+        for seed in seeds:
+            history = self._runner.run_command(
+                self.subject, scenario.schedule, seed, self._floor, self._patience
+            )
+            trials.append(Trial(seed, history, checkers.judge(scenario, history, self._controls)))
+        return Result(self.subject, scenario, tuple(trials))

@@ -1,0 +1,128 @@
+"""Injects one kind of fault at every point that a loader passes, one trial for each."""
+
+import contextlib
+import dataclasses
+import fnmatch
+import functools
+from collections.abc import Generator, Sequence
+from typing import Any
+
+from loaderproof import checkers
+from loaderproof.harness.runner import Runner
+from loaderproof.model.schedule import Pinpoint, Scenario, Step, Subject, SweepKind
+from loaderproof.model.verdict import Finding, Outcome, Requirement, Result, Trial
+from loaderproof.scenarios.kills import BACKLOG
+from loaderproof.scenarios.vocabulary import AWAIT_QUIET, after_batch, kill, pause, scenario
+
+DEFAULT_VISITS: dict[SweepKind, int] = {"interrupt": 1, "eintr": 2, "kill": 2, "errno": 2}
+_SURVEYS = 2  # which sites a run passes depends a little on timing
+
+# Short runs that between them take a loader through all its states.
+_PLOTS: dict[str, tuple[tuple[Step, ...], dict[str, Any]]] = {
+    "epoch": ((), {}),
+    "break": ((), {"break_after": 2}),
+    "recovery": ((after_batch(1, AWAIT_QUIET, kill("worker")),), {"batches": 8}),
+    "persistent": ((), {"persistent": True, "epochs": 2, "break_after": 2}),
+    "bytes": ((), {"payload": "bytes", "sample_bytes": 128 * 1024, "custom_collate": True}),
+    "backlog": ((after_batch(1, pause(0.3)),), {**BACKLOG, "batches": 24}),
+    "file-system": ((), {"sharing": "file_system"}),
+    "iterable": ((), {"iterable": True}),
+}
+_FOR_KIND: dict[SweepKind, dict[str, Any]] = {
+    "interrupt": {"catches_interrupt": True},  # so that what it leaks can be counted
+    "eintr": {"handles": ("SIGWINCH",), "sample_seconds": 0.005},
+    "kill": {"random": True},
+    "errno": {},
+}
+_FAULTS = {"interrupt": "Ctrl+C", "eintr": "A signal", "kill": "SIGKILL", "errno": "A shortage"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    """What the fault-free surveys found."""
+
+    points: list[Scenario]
+    surveys: list[Result]
+
+
+def _plot(kind: SweepKind, name: str, pinpoint: Pinpoint) -> Scenario:
+    steps, workload = _PLOTS[name]
+    details = f", visit {pinpoint.visit}" * (pinpoint.visit > 1) + ", lasting" * pinpoint.lasting
+    where = f"{pinpoint.site}{details}"
+    summary = f"{_FAULTS[kind]} at {where}" if where else "The run that the sweep injects into"
+    plain = scenario(
+        f"{kind}/{name}/{where}".rstrip("/"),
+        summary,
+        *steps,
+        recoverable=kind != "errno",
+        **{"batches": 6, **workload, **_FOR_KIND[kind]},
+    )
+    schedule = dataclasses.replace(plain.schedule, pinpoint=pinpoint, best_effort=True)
+    return dataclasses.replace(plain, schedule=schedule, listed=False)
+
+
+class Sweep:
+    def __init__(self, runner: Runner, subject: Subject, kind: SweepKind, jobs: int) -> None:
+        self._runner = runner
+        self._subject = subject
+        self._kind = kind
+        self._jobs = jobs
+        self._known: dict[object, set[str]] = {}  # what goes wrong in a plot anyway
+
+    def survey(self, visits: int, only: Sequence[str]) -> Outline:
+        """A site belongs to the first plot that passes it so many times."""
+        plots = {name: _plot(self._kind, name, Pinpoint(self._kind)) for name in _PLOTS}
+        cases = [(self._subject, plot) for plot in plots.values()]
+        with contextlib.closing(self._runner.run_all(cases, [0] * _SURVEYS, self._jobs)) as runs:
+            surveys = {result.scenario: result for result in runs}
+        points, seen = [], set()
+        for name, plot in plots.items():
+            trials = surveys[plot].trials
+            self._known[plot.schedule.workload] = {
+                checkers.signature(finding, trial.history)
+                for trial in trials
+                for finding in trial.findings
+            }
+            counts: dict[str, int] = {}
+            for entry in (
+                e for t in trials for event in t.history.of("sites") for e in event.details
+            ):
+                number, _, site = entry.partition(" ")
+                counts[site] = max(counts.get(site, 0), int(number))
+            for site, count in counts.items():
+                for visit in range(1, min(count, visits) + 1):
+                    if (site, visit) not in seen:
+                        seen.add((site, visit))
+                        points += self._points(name, site, visit)
+        wanted = [p for p in points if any(fnmatch.fnmatchcase(p.name, g) for g in only or "*")]
+        return Outline(wanted, [surveys[plot] for plot in plots.values()])
+
+    def _points(self, plot: str, site: str, visit: int) -> list[Scenario]:
+        modes = (False, True) if self._kind == "errno" else (False,)
+        return [_plot(self._kind, plot, Pinpoint(self._kind, site, visit, mode)) for mode in modes]
+
+    def _try(self, point: Scenario) -> Result:
+        trial = self._runner.run_trial(self._subject, point, 0)
+        known = self._known[point.schedule.workload]
+
+        def is_its_own(finding: Finding) -> bool:
+            is_known = checkers.signature(finding, trial.history) in known
+            return not is_known or finding.outcome is Outcome.UNKNOWN
+
+        findings = tuple(filter(is_its_own, trial.findings))
+        return Result(self._subject, point, (Trial(trial.seed, trial.history, findings),))
+
+    def run(self, points: Sequence[Scenario]) -> Generator[Result, None, None]:
+        work = [functools.partial(self._try, point) for point in points]
+        with contextlib.closing(self._runner.in_parallel(work, self._jobs)) as finishing:
+            for _, result in finishing:
+                yield result
+
+
+def by_signature(results: Sequence[Result], requirement: Requirement) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        for trial in result.failures(requirement)[:1]:
+            name = checkers.signature(trial.findings[0], trial.history)
+            groups.setdefault(name, []).append(result)
+    return groups

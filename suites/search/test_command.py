@@ -1,0 +1,123 @@
+"""``loaderproof check -- COMMAND``."""
+
+import io
+import json
+import re
+import shlex
+import sys
+
+import pytest
+
+from fixtures.checks import ROOT
+from loaderproof import checkers
+from loaderproof.cli import main
+from loaderproof.model.history import Event, History
+from loaderproof.model.verdict import Outcome
+from loaderproof.scenarios import commands
+
+SCRIPT = str(ROOT / "fixtures/scripts/plain_training.py")
+TRAIN = [sys.executable, SCRIPT]
+
+
+def row(out, name):
+    (line,) = (line for line in out.splitlines() if line.startswith(name))
+    return line.removeprefix(name).split()
+
+
+def test_script_that_hides_a_death_is_caught_and_hardening_helps(capsys, tmp_path):
+    wrapped = ["sh", "-c", shlex.join([*TRAIN, "quits-quietly", "untidy"]) + "; exit $?"]
+    options = ["--yes", "--harden", "--only", "kill/worker-in-batch", "--out", str(tmp_path)]
+    assert main(["check", *options, "--", *wrapped]) == 1
+    out, err = capsys.readouterr()
+    assert "6 times" in err
+    assert "not compared" not in out
+    assert "before its work was done" in out
+    assert row(out, "kill/worker-in-batch") == ["abort:", "exit", "recovered"]
+
+    saved = json.loads((tmp_path / "results.json").read_text())["results"][0]["failure"]
+    assert main(["replay", str(tmp_path / saved)]) == 2
+    assert "pass --yes" in capsys.readouterr().err
+
+
+def test_torchrun_with_two_ranks_that_are_not_seeded(capsys):
+    hardened = [sys.executable, "-m", "loaderproof", "run", "--"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    options = ["--yes", "--only", "kill/all-workers", "--require", "recovery"]
+    assert main(["check", *options, "--", *hardened, *torchrun, SCRIPT, "unseeded"]) == 0
+    out = capsys.readouterr().out
+    assert "gave different batches, so its data is not compared" in out
+    assert row(out, "kill/all-workers") == ["recovered"]
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ([*TRAIN, "one-epoch", "fails"], "ValueError: its own bug\n.*fails by itself"),
+        ([*TRAIN, "one-epoch", "no-workers"], "uses no DataLoader with num_workers"),
+        (["true"], "no Python that imports torch"),
+        (["no-such-program"], "can't run 'no-such-program'"),
+    ],
+    ids=["fails", "no workers", "no torch", "missing"],
+)
+def test_program_that_cannot_be_judged_gets_a_message_and_no_pass(capsys, command, complaint):
+    assert main(["check", "--yes", "--", *command]) == 2
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert re.search(complaint, err)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize("stdin", [io.StringIO("y\n"), Terminal("\n"), Terminal("")])
+def test_nothing_runs_without_consent(monkeypatch, capsys, tmp_path, stdin):
+    monkeypatch.setattr(sys, "stdin", stdin)
+    assert main(["check", "--", "touch", str(tmp_path / "ran")]) == 2
+    assert "may overwrite its own checkpoints" in capsys.readouterr().err
+    assert not (tmp_path / "ran").exists()
+
+
+def test_consent_runs_it_in_the_working_folder_and_leaves_its_files(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "stdin", Terminal("y\n"))
+    monkeypatch.chdir(tmp_path)
+    assert main(["check", "--", "touch", "ran"]) == 2
+    assert (tmp_path / "ran").exists()
+
+
+def batches(*checksums):
+    return [Event("batch" if c else "epoch-end", c, details=("iterator 1",)) for c in checksums]
+
+
+def ending(status):
+    return Event("exit", numbers=(status,))
+
+
+KILL = Event("fault", details=("SIGKILL", "worker"))
+CTRL_C = Event("fault", details=("SIGINT", "group"))
+USUAL_LEAK = Event("leak", "temp files", (1,), ("$TMPDIR/tmpab_1",))
+CONTROL = History((*batches("a", "b", ""), ending(0), USUAL_LEAK), "Exception ignored in: <x 0x1f>")
+
+
+@pytest.mark.parametrize(
+    ("events", "stderr", "outcome"),
+    [
+        ([KILL, *CONTROL.events], "Exception ignored in: <x 0x2e>", None),
+        ([KILL, *CONTROL.events], "Exception in thread T:", Outcome.NOISE),
+        ([KILL, *batches("a", "c", ""), ending(0)], "", Outcome.WRONG_DATA),
+        ([KILL, *batches("a", ""), ending(0)], "", Outcome.WRONG_DATA),
+        ([KILL, *batches("a"), ending(0)], "", Outcome.ABORT),
+        ([KILL, *batches("a"), Event("error"), ending(1)], "RuntimeError: x", Outcome.CLEAN_ERROR),
+        ([KILL, *batches("a"), ending(134)], "", Outcome.ABORT),
+        ([CTRL_C, *batches("a"), ending(130)], "", None),
+        ([CTRL_C, *CONTROL.events], "", Outcome.LOST_INTERRUPT),
+        ([Event("epoch", "handles SIGINT"), CTRL_C, *CONTROL.events], "", None),
+        ([CTRL_C, ending(1), Event("leak", "processes", (1,), ("worker 7",))], "", Outcome.LEAK),
+        ([Event("missed"), *CONTROL.events], "", Outcome.UNKNOWN),
+    ],
+)
+def test_program_is_judged_against_its_own_runs(events, stderr, outcome):
+    scenario = commands.for_program(24, 24, 2)[0]
+    findings = checkers.judge(scenario, History(tuple(events), stderr), [CONTROL, CONTROL])
+    assert [finding.outcome for finding in findings] == [outcome] * bool(outcome)

@@ -1,0 +1,123 @@
+"""``loaderproof fuzz``: what it generates, how it shrinks, and what it finds."""
+
+import ast
+import dataclasses
+import itertools
+import random
+
+import pytest
+
+from loaderproof import checkers
+from loaderproof.cli import main
+from loaderproof.model import plain
+from loaderproof.model.history import Event, History
+from loaderproof.model.schedule import Scenario, Subject
+from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
+from loaderproof.model.workload import Workload
+from loaderproof.report import files, reproducer
+from loaderproof.search import generating, shrinking
+from loaderproof.search.sketch import ACTS, Fault, Sketch, build
+
+
+@pytest.fixture(scope="module")
+def sketches():
+    return list(itertools.islice(generating.generate(1), 600))
+
+
+def test_a_seed_gives_the_same_sketches_and_another_does_not(sketches):
+    assert list(itertools.islice(generating.generate(1), 50)) == sketches[:50]
+    assert list(itertools.islice(generating.generate(2), 50)) != sketches[:50]
+    assert len(set(sketches)) == len(sketches)
+
+
+def test_every_fault_is_drawn_and_some_fall_in_a_recovery(sketches):
+    faults = [(sketch, fault) for sketch in sketches for fault in sketch.faults]
+    assert {fault.act for _, fault in faults} == ACTS.keys()
+    assert any(f.point == "init" and f.visit > s.workload.workers for s, f in faults)
+    assert any(f.point == "sample" and f.visit > 1 for _, f in faults)
+
+
+def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
+    trial = Trial(0, History((Event("exit", numbers=(0,)),)), (Finding(Outcome.HANG, ""),))
+    for scenario in map(build, sketches):
+        assert plain.loads(Scenario, plain.dumps(scenario)) == scenario
+        failure = Failure(Subject("loader", "theirs:Loader"), scenario, "safety", 1, 1, trial)
+        assert ast.parse(reproducer.write(failure)).body
+
+
+@pytest.mark.parametrize("rate", [1, 0.7])
+def test_shrinking_keeps_just_what_the_failure_needs(rate):
+    needed = (Fault("kill-self", "sample", 5), Fault("kill-self", "init", visit=3))
+    noise = (Fault("slow", "init"), Fault("usr1-job", "step", 2))
+    workload = Workload(persistent=True, iterable=True, prefetch=4, payload="bytes")
+    luck = random.Random(3)
+
+    def shows(sketch):
+        is_there = set(needed) <= set(sketch.faults) and sketch.workload.iterable
+        return is_there and luck.random() < rate
+
+    smallest = shrinking.shrink(Sketch(workload, (noise[0], *needed, noise[1])), shows)
+    assert smallest == Sketch(Workload(iterable=True), needed)
+
+
+def test_failure_that_never_shows_again_is_left_as_it_was():
+    sketch = Sketch(Workload(persistent=True), (Fault("slow", "init"),))
+    assert shrinking.shrink(sketch, lambda _: False) == sketch
+
+
+def test_signature_ignores_what_varies_and_keeps_what_does_not():
+    def leak(*items):
+        finding = Finding(Outcome.LEAK, f"temp files: {len(items)} left", items, "temp files")
+        return checkers.signature(finding, History(()))
+
+    def hang(pid, function):
+        frames = f'  File "/lib/python3.11/selectors.py", line {pid} in select\n'
+        frames += f'  File "/lib/python3.11/site-packages/x.py", line 9 in {function}'
+        finding = Finding(Outcome.HANG, "no progress", (f"trainer {pid}, sleeping\n{frames}",))
+        return checkers.signature(finding, History(()))
+
+    assert leak("$TMPDIR/pymp-a_1/listener-b") == leak("$TMPDIR/pymp-zz", "$TMPDIR/pymp-zzz")
+    assert leak("$TMPDIR/pymp-a") != leak("$TMPDIR/other")
+    assert hang(3, "get") == hang(4, "get") == "hang: in get" != hang(3, "shut_down")
+
+
+def test_ours_survives_a_short_run(capsys):
+    assert main(["fuzz", "--schedules", "30", "--seed", "1", "--require", "recovery"]) == 0
+    assert "0 distinct failures" in capsys.readouterr().out
+
+
+def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(monkeypatch, capsys, tmp_path):
+    def in_a_recovery(sketch):
+        workload = sketch.workload
+        deaths = [fault for fault in sketch.faults if ACTS[fault.act].effect == "death"]
+        late = any(f.point == "init" and f.visit == workload.workers + 1 for f in deaths)
+        is_simple = workload.start_method == "fork" and not workload.break_after
+        return late and is_simple and len(sketch.faults) > 2
+
+    generate = generating.generate  # only to get there sooner
+    monkeypatch.setattr(generating, "generate", lambda seed: filter(in_a_recovery, generate(seed)))
+    loader = "fixtures.subtle_loaders:skips_batch_if_replacement_dies"
+    options = ["--schedules", "4", "--trials", "1", "--out", str(tmp_path)]
+    assert main(["fuzz", "--loader", loader, *options]) == 1
+    assert "confirmed cold: 1 of 1" in capsys.readouterr().out
+
+    (path,) = (tmp_path / "failures").glob("*wrong-data-lost*")
+    failure = files.read_failure(path)
+    assert len(failure.scenario.schedule.steps) == 2
+    assert main(["replay", str(path)]) == 1
+    assert main(["report", str(path), "--out", str(tmp_path / "report"), "--trials", "1"]) == 0
+
+
+def test_loader_that_turns_a_workload_down_is_not_blamed(runner):
+    scenario = build(Sketch(Workload(start_method="spawn"), (Fault("slow", "init"),)))
+    trial = runner.run_trial(Subject("loader", "fixtures.modes:only_forking"), scenario, 0)
+    assert trial.outcome is Outcome.NOT_APPLICABLE
+
+
+def test_schedule_in_which_nothing_lands_is_no_pass(runner):
+    never = Fault("kill-self", "init", visit=9)
+    ours = Subject("loader", "loaderproof:DataLoader")
+    alone = Sketch(Workload(), (never,))
+    assert runner.run_trial(ours, build(alone), 0).outcome is Outcome.UNKNOWN
+    both = dataclasses.replace(alone, faults=(never, Fault("kill-self", "sample", 3)))
+    assert runner.run_trial(ours, build(both), 0).outcome is Outcome.RECOVERED

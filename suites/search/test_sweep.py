@@ -1,0 +1,81 @@
+"""``loaderproof sweep``: each kind finds its own sort of defect, and names the line."""
+
+import json
+import re
+
+import pytest
+
+from fixtures.checks import run_python
+from loaderproof.cli import main
+from loaderproof.linux import ptrace
+from loaderproof.search import sweeping
+
+SUBTLE = "fixtures.subtle_loaders:"
+
+
+@pytest.fixture
+def sweep(monkeypatch, capsys):
+    """Runs the command on the plots that a test needs, since each costs a survey."""
+
+    def run(plots, *arguments):
+        monkeypatch.setattr(sweeping, "_PLOTS", {name: sweeping._PLOTS[name] for name in plots})
+        status, out = main(["sweep", *arguments]), capsys.readouterr().out
+        if out.startswith("unknown: it needs ptrace"):
+            pytest.skip(out)
+        return status, out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "loader", "plot", "symptom", "source"),
+    [
+        ("interrupt", "LeaksIfInterrupted", "epoch", "leak: descriptors", "os.fstat(fd)"),
+        ("errno", "LeaksIfRefused", "epoch", "leak: descriptors", "spare = os.dup(ends[0])"),
+        ("eintr", "DrainsWithoutRetry", "persistent", "clean error: InterruptedError", "libc.poll"),
+        ("kill", "shares_a_lock", "epoch", "hang", "os.getppid()"),
+    ],
+)
+def test_defect_is_found_at_its_line(sweep, tmp_path, kind, loader, plot, symptom, source):
+    options = ["--only", "*subtle_loaders*", "--visits", "1", "--require", "recovery"]
+    status, out = sweep([plot], kind, "--loader", SUBTLE + loader, *options, "--out", str(tmp_path))
+    assert status == 1
+    assert source in out.partition(f"\n{symptom}")[2]
+    rows = json.loads((tmp_path / "results.json").read_text())["results"]
+    saved = [str(tmp_path / row["failure"]) for row in rows if row["failure"]]
+    assert main(["report", saved[0], "--out", str(tmp_path / "report")]) == 2
+    if symptom != "hang":  # which would take its seven seconds again
+        assert main(["replay", saved[0]]) == 1
+
+
+def test_torch_swallows_ctrl_c_in_its_finaliser(sweep):
+    only = ["--only", "*/teardown: torch/utils/data/dataloader.py:16[12]?"]
+    status, out = sweep(["break"], "interrupt", "--loader", "torch.utils.data:DataLoader", *only)
+    assert status == 1
+    assert re.search(r"lost interrupt.* of the points:\n.*dataloader.py:\d+ +\w", out)
+
+
+@pytest.mark.parametrize(
+    ("kind", "only"),
+    [
+        ("interrupt", "*/teardown: loaderproof/loader/iterator.py*"),
+        ("eintr", "*"),
+        ("kill", "*/loader/wire.py*"),
+        ("errno", "*/trainer *memfd.py*"),
+    ],
+)
+def test_ours_survives_a_slice(sweep, kind, only):
+    status, out = sweep(["break"], kind, "--only", only, "--visits", "1", "--require", "recovery")
+    assert status == 0, out
+    assert int(re.search(r"(\d+) landed, 0 failed", out)[1]) >= 3
+
+
+def test_glob_that_matches_no_point_is_an_error(sweep):
+    assert sweep(["break"], "interrupt", "--only", "nothing") == (2, "")
+
+
+@pytest.mark.skipif(not ptrace.IS_SUPPORTED, reason="the filter is for x86-64")
+def test_without_ptrace_the_result_is_unknown_with_the_reason():
+    done = run_python("-m", "fixtures.without_ptrace", "sweep", "kill")
+    assert done.returncode == 3
+    assert done.stdout == "unknown: it needs ptrace (ptrace: Operation not permitted)\n"
