@@ -1,5 +1,6 @@
 """Reads /proc. Whatever is denied, gone or malformed comes back as None, never as an exception."""
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -65,13 +66,12 @@ class ProcFS:
     def __init__(self, root: str | int = "/proc") -> None:
         self._prefix = f"{root}/" if isinstance(root, str) else ""
         self._dir_fd = None if isinstance(root, str) else root
-
-    def _open(self, path: str, flags: int) -> int:
-        return os.open(self._prefix + path, flags, dir_fd=self._dir_fd)
+        # Not a method, in which a Ctrl+C could come between the opening and the return.
+        self._open = functools.partial(os.open, dir_fd=self._dir_fd)
 
     def read(self, path: str) -> bytes | None:
         try:
-            with open(path, "rb", buffering=0, opener=self._open) as file:
+            with open(self._prefix + path, "rb", buffering=0, opener=self._open) as file:
                 return file.readall()
         except OSError:
             return None
@@ -85,14 +85,17 @@ class ProcFS:
     def numbers(self, path: str = ".") -> list[int] | None:
         """The numbered entries of a directory: processes, threads or descriptors."""
         try:
-            fd = self._open(path, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                names = os.listdir(fd)
-            finally:
-                os.close(fd)
+            names = os.listdir(self._prefix + path) if self._prefix else self._list_at(path)
         except OSError:
             return None
         return [int(name) for name in names if name.isascii() and name.isdigit()]
+
+    def _list_at(self, path: str) -> list[str]:
+        fd = self._open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            return os.listdir(fd)
+        finally:
+            os.close(fd)
 
     def stat(self, pid: int, thread: int | None = None) -> Stat | None:
         raw = self.read(f"{pid}/stat" if thread is None else f"{pid}/task/{thread}/stat")

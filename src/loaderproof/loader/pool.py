@@ -59,6 +59,11 @@ class Worker:
         # A subprocess of the dataset's may hold the socket open, so the launcher's word counts too.
         return self.channel.hung_up or self.child.has_ended
 
+    def close(self) -> None:
+        self.channel.drop_descriptors()
+        sockets.close(self.channel.socket, self.line)
+        self.borrower.release()
+
     def arrivals(self) -> Iterator[Arrival | wire.Ready]:
         """The messages that can be had without waiting."""
         channel, borrower = self.channel, self.borrower
@@ -91,7 +96,8 @@ class Pool:
         self._by_fd: dict[int, Worker] = {}
         # Given up while a worker starts, so that it can with the descriptor table full.
         self._spare_descriptors: tuple[socket.socket, ...] = ()
-        self._board = Noticeboard.create(job.workers)
+        with interrupts.postponed():
+            self._board = Noticeboard.create(job.workers)
 
     def start(self, worker_id: int, start: wire.Start) -> Worker:
         if self._launcher is None and not self.forks:
@@ -202,8 +208,7 @@ class Pool:
             worker.launcher.await_end(worker.child)
             self._poller.unregister(worker.channel.socket)
             del self.workers[worker.id], self._by_fd[worker.channel.socket.fileno()]
-            sockets.close(worker.channel.socket, worker.line)
-            worker.borrower.release()
+            worker.close()
             self._hear_from_launcher()
             needed = {other.launcher for other in self.workers.values()}
             for template in set(self._retired) - needed:
@@ -235,7 +240,7 @@ class Pool:
                 launcher.close()
             self._board.close()
             for worker in self.workers.values():
-                sockets.close(worker.channel.socket, worker.line)
+                worker.close()
             sockets.close(*self._spare_descriptors)
             self.forget()
 

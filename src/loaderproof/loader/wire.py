@@ -4,6 +4,7 @@ import array
 import collections
 import errno
 import io
+import itertools
 import mmap
 import os
 import pickle
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 
 from loaderproof.linux import memfd
+from loaderproof.loader import interrupts
 from loaderproof.loader.waiting import Poller
 
 MAX_DESCRIPTORS = 16  # in one message
@@ -29,6 +31,7 @@ _ANCILLARY = socket.CMSG_SPACE(MAX_DESCRIPTORS * array.array("i").itemsize)
 _NOSIGNAL = int(socket.MSG_NOSIGNAL)
 _SEND_NOW = _NOSIGNAL | int(socket.MSG_DONTWAIT)
 _RECEIVE_NOW = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)
+_ONE_READ = [(_CHUNK, _ANCILLARY, _RECEIVE_NOW)]
 _TRUNCATED = int(socket.MSG_CTRUNC)
 
 
@@ -110,6 +113,7 @@ class Channel:
         self.socket = end
         self.hung_up = False
         self.unsent: collections.deque[memoryview] = collections.deque()
+        self._received: list[tuple[bytes, list[Any], int, Any]] = []
         self._unread = bytearray()
         self._mappings: list[mmap.mmap] = []
         self._poller = Poller()
@@ -159,13 +163,16 @@ class Channel:
     def read(self) -> bool:
         """Take in one chunk. False if there was none."""
         try:
-            chunk, ancillary, flags, _ = self.socket.recvmsg(_CHUNK, _ANCILLARY, _RECEIVE_NOW)
+            # Stored from C. A Ctrl+C on the call's return would lose the descriptors in it.
+            self._received += itertools.starmap(self.socket.recvmsg, _ONE_READ)
         except BlockingIOError:
             return False
         except ConnectionError:
-            chunk, ancillary, flags = b"", [], 0
-        for _, _, rights in ancillary:
-            self._map(array.array("i", rights))
+            self._received.append((b"", [], 0, None))
+        chunk, ancillary, flags, _ = self._received[-1]
+        if ancillary:
+            self._map()
+        self._received.clear()
         if flags & _TRUNCATED:
             raise SlabRefusedError(errno.EMFILE, os.strerror(errno.EMFILE))
         if not chunk:
@@ -174,14 +181,24 @@ class Channel:
         self._unread += chunk
         return True
 
-    def _map(self, descriptors: Sequence[int]) -> None:
-        try:
-            self._mappings.extend(map(memfd.map_file, descriptors))
-        except OSError as error:
-            raise SlabRefusedError(error.errno, error.strerror) from error
-        finally:
-            for fd in descriptors:
-                os.close(fd)
+    def _descriptors(self) -> list[int]:
+        rights = (data for _, ancillary, _, _ in self._received for _, _, data in ancillary)
+        return array.array("i", b"".join(rights)).tolist()
+
+    def _map(self) -> None:
+        with interrupts.postponed():
+            try:
+                self._mappings.extend(map(memfd.map_file, self._descriptors()))
+            except OSError as error:
+                raise SlabRefusedError(error.errno, error.strerror) from error
+            finally:
+                self.drop_descriptors()
+
+    def drop_descriptors(self) -> None:
+        """Those of a read that was interrupted, too. Call it with signal handlers postponed."""
+        descriptors, self._received = self._descriptors(), []
+        for fd in descriptors:
+            os.close(fd)
 
     def take(self) -> tuple[Any, list[mmap.mmap]] | None:
         """The next whole message that has been read, with the slabs that it brought."""
