@@ -1,11 +1,11 @@
-import contextlib
 import functools
 import os
+import types
 
 import pytest
 
 from loaderproof.harness import sandbox
-from loaderproof.harness.runner import Runner
+from loaderproof.harness.launcher import Launcher
 
 # Tests run side by side, where OpenMP's spinning threads make some ten times as slow.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -17,9 +17,18 @@ _why_no_namespaces = functools.cache(sandbox.why_no_namespaces)
 
 
 @pytest.fixture(scope="session")
-def runner():
-    with contextlib.closing(Runner()) as runner:
-        yield runner
+def runner(_loaderproof_runner):
+    return _loaderproof_runner
+
+
+@pytest.fixture
+def shared_zygote(monkeypatch, runner):
+    """Spares each command that a test calls in this process its own import of torch."""
+    shared = types.SimpleNamespace(run=runner._launcher.run, close=lambda: None)
+    monkeypatch.setattr(
+        "loaderproof.harness.runner.Launcher",
+        lambda namespaces: shared if namespaces else Launcher(namespaces=False),
+    )
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from loaderproof.model import plain
 from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Outcome, Trial
 
+pytestmark = pytest.mark.usefixtures("shared_zygote")
+
 BROKEN = "fixtures.broken_loaders:"
 
 
@@ -79,7 +81,7 @@ def test_hang_shows_timeline_stacks_and_a_replay_that_works(capsys, tmp_path):
 
     (row,) = json.loads((tmp_path / "results.json").read_text())["results"]
     saved = json.loads((tmp_path / row["failure"]).read_text())
-    assert (saved["format"], saved["version"]) == ("loaderproof-failure", 1)
+    assert (saved["format"], saved["version"]) == ("loaderproof-failure", 2)
     assert plain.from_plain(Scenario, saved["scenario"]) in scenarios.CATALOGUE
     assert plain.from_plain(Trial, saved["trial"]).outcome is Outcome.HANG
 

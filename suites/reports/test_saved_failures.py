@@ -9,6 +9,8 @@ from loaderproof.cli import main
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import files
 
+pytestmark = pytest.mark.usefixtures("shared_zygote")
+
 STORED = ROOT / "fixtures/stored/failure-v1.json"
 
 

@@ -15,6 +15,8 @@ from loaderproof.model.history import Event, History
 from loaderproof.model.verdict import Outcome
 from loaderproof.scenarios import commands
 
+pytestmark = pytest.mark.usefixtures("shared_zygote")
+
 SCRIPT = str(ROOT / "fixtures/scripts/plain_training.py")
 TRAIN = [sys.executable, SCRIPT]
 
@@ -96,7 +98,8 @@ def ending(status):
 
 KILL = Event("fault", details=("SIGKILL", "worker"))
 CTRL_C = Event("fault", details=("SIGINT", "group"))
-USUAL_LEAK = Event("leak", "temp files", (1,), ("$TMPDIR/tmpab_1",))
+USUAL_LEAK = Event("leak", "temp files", (1,), ("$TMPDIR/run_ab_1cdef/0",))
+OTHER_NAMES = Event("leak", "temp files", (2,), ("$TMPDIR/run_zz9yyxxw/a", "$TMPDIR/run_zz9yyxxw/b"))
 CONTROL = History((*batches("a", "b", ""), ending(0), USUAL_LEAK), "Exception ignored in: <x 0x1f>")
 
 
@@ -109,6 +112,9 @@ CONTROL = History((*batches("a", "b", ""), ending(0), USUAL_LEAK), "Exception ig
         ([KILL, *batches("a", ""), ending(0)], "", Outcome.WRONG_DATA),
         ([KILL, *batches("a"), ending(0)], "", Outcome.ABORT),
         ([KILL, *batches("a"), Event("error"), ending(1)], "RuntimeError: x", Outcome.CLEAN_ERROR),
+        ([KILL, *batches("a"), Event("error"), ending(0)], "", Outcome.ABORT),
+        ([KILL, Event("error"), *batches("c", "d"), ending(0)], "", Outcome.CLEAN_ERROR),
+        ([KILL, *batches("a", "b", ""), ending(0), OTHER_NAMES], "", None),
         ([KILL, *batches("a"), ending(134)], "", Outcome.ABORT),
         ([CTRL_C, *batches("a"), ending(130)], "", None),
         ([CTRL_C, *CONTROL.events], "", Outcome.LOST_INTERRUPT),

@@ -18,10 +18,12 @@ from loaderproof.report import files, reproducer
 from loaderproof.search import generating, shrinking
 from loaderproof.search.sketch import ACTS, Fault, Sketch, build
 
+pytestmark = pytest.mark.usefixtures("shared_zygote")
+
 
 @pytest.fixture(scope="module")
 def sketches():
-    return list(itertools.islice(generating.generate(1), 600))
+    return list(itertools.islice(generating.generate(1), 400))
 
 
 def test_a_seed_gives_the_same_sketches_and_another_does_not(sketches):

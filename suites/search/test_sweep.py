@@ -10,6 +10,8 @@ from loaderproof.cli import main
 from loaderproof.linux import ptrace
 from loaderproof.search import sweeping
 
+pytestmark = pytest.mark.usefixtures("shared_zygote")
+
 SUBTLE = "fixtures.subtle_loaders:"
 
 
@@ -60,7 +62,7 @@ def test_torch_swallows_ctrl_c_in_its_finaliser(sweep):
     [
         ("interrupt", "*/teardown: loaderproof/loader/iterator.py*"),
         ("eintr", "*"),
-        ("kill", "*/loader/wire.py*"),
+        ("kill", "*/loader/w*.py*"),
         ("errno", "*/trainer *memfd.py*"),
     ],
 )

@@ -29,11 +29,9 @@ def agree(controls: Sequence[History]) -> bool:
     return all(streams(control) == streams(controls[0]) for control in controls)
 
 
-def _compare(history: History, controls: Sequence[History], is_whole: bool) -> Iterator[Finding]:
+def _compare(history: History, control: History) -> Iterator[Finding]:
     ours = streams(history)
-    if not agree(controls):
-        return
-    for name, expected in streams(controls[0]).items():
+    for name, expected in streams(control).items():
         for position, (got, wanted) in enumerate(zip(ours[name], expected, strict=False)):
             if got != wanted:
                 kind = "changed" if got else "lost"
@@ -42,12 +40,32 @@ def _compare(history: History, controls: Sequence[History], is_whole: bool) -> I
                     Outcome.WRONG_DATA, f"{kind}: batch {position} of {name[0]} {what}", kind=kind
                 )
                 return
-        if is_whole and len(ours[name]) < len(expected):
-            complaint = (
-                f"the program exited with status 0 after {len(ours[name])} batches of {name[0]}"
-            )
-            yield Finding(Outcome.ABORT, f"{complaint}, before its work was done", kind="exit")
-            return
+
+
+def _judge_success(history: History, controls: Sequence[History]) -> Iterator[Finding]:
+    """For a program that exited with status 0 of its own accord."""
+    got, usual = len(history.of("batch")), min(len(run.of("batch")) for run in controls)
+    if got < usual:
+        complaint = f"the program exited with status 0 after {got} of {usual} batches"
+        yield Finding(Outcome.ABORT, f"{complaint}, before its work was done", kind="exit")
+    elif errors := history.of("error"):
+        text = errors[0].text
+        yield Finding(Outcome.CLEAN_ERROR, f"it carried on after {text}", kind=text.split(":")[0])
+
+
+def _stem(leftover: str) -> str:
+    """Of its topmost file or folder, without the eight random characters of Python's tempfile."""
+    top = re.sub(r"^(\$TMPDIR/[^/]*|/dev/shm/[^/]*).*", r"\1", leftover)
+    return generalise(re.sub(r"[a-z0-9_]{8}(?=(\.\w+)?$)", "*", top))
+
+
+def _judge_leftovers(history: History, controls: Sequence[History]) -> Iterator[Finding]:
+    usual = [finding for run in controls for finding in leak.left_in(run)]
+    stems = {_stem(item) for finding in usual for item in finding.evidence}
+    for finding in leak.left_in(history):
+        most = max((len(f.evidence) for f in usual if f.kind == finding.kind), default=0)
+        if len(finding.evidence) > most and not stems.issuperset(map(_stem, finding.evidence)):
+            yield finding
 
 
 def _judge_ending(history: History, was_told_to_end: bool) -> Iterator[Finding]:
@@ -77,14 +95,12 @@ def check(history: History, controls: Sequence[History]) -> Iterator[Finding]:
     yield from _judge_ending(history, told)
     yield from _judge_interrupt(history, controls[0])
     # One that catches the error and goes on has chosen other data, and has been told so.
-    if not history.of("error", "interrupted"):
-        yield from _compare(history, controls, history.status == 0 and not told)
-    usual = {
-        generalise(item) for run in controls for left in run.of("leak") for item in left.details
-    }
-    for finding in leak.left_in(history):
-        if not usual.issuperset(map(generalise, finding.evidence)):
-            yield finding
+    is_comparable = agree(controls) and not history.of("error", "interrupted")
+    wrong = list(_compare(history, controls[0])) if is_comparable else []
+    yield from wrong
+    if history.status == 0 and not told and not wrong:
+        yield from _judge_success(history, controls)
+    yield from _judge_leftovers(history, controls)
     usual_lines = {generalise(line) for run in controls for line in run.stderr.splitlines()}
     for line in history.stderr.splitlines():
         if ALARMS.search(line) and generalise(line) not in usual_lines:

@@ -8,9 +8,10 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from loaderproof.model.workload import Workload
-from loaderproof.search.sketch import Sketch
+from loaderproof.search.sketch import ACTS, Fault, Sketch
 
 _PLAIN = Workload()
+_PLAIN_DEATH = "kill-self"
 _KEPT = ("batches", "batch_size")  # the faults' indices depend on them
 _MAX_RERUNS = 6
 
@@ -18,6 +19,14 @@ _MAX_RERUNS = 6
 def _with(sketch: Sketch, **fields: object) -> Sketch:
     workload = dataclasses.replace(sketch.workload, **fields)  # type: ignore[arg-type]
     return dataclasses.replace(sketch, workload=workload)
+
+
+def _plainer(fault: Fault) -> Iterator[Fault]:
+    if fault.visit > 1:
+        yield dataclasses.replace(fault, visit=1)
+    is_other_death = ACTS[fault.act].effect == "death" and fault.act != _PLAIN_DEATH
+    if is_other_death and fault.point in ACTS[_PLAIN_DEATH].points:
+        yield dataclasses.replace(fault, act=_PLAIN_DEATH)
 
 
 def _smaller(sketch: Sketch) -> Iterator[Sketch]:
@@ -41,10 +50,9 @@ def _smaller(sketch: Sketch) -> Iterator[Sketch]:
     for name, value in unusual.items():
         yield _with(sketch, **{name: value})
     for position, fault in enumerate(faults):
-        if fault.visit > 1:
-            first = dataclasses.replace(fault, visit=1)
+        for plainer in _plainer(fault):
             yield dataclasses.replace(
-                sketch, faults=(*faults[:position], first, *faults[position + 1 :])
+                sketch, faults=(*faults[:position], plainer, *faults[position + 1 :])
             )
 
 

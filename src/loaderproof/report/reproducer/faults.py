@@ -198,7 +198,7 @@ def _translate(source: Source, step: Step) -> list[str]:
 def at(source: Source, point: Point, variable: str = "") -> list[str]:
     """The code for one point. ``variable`` holds the index there, if the point has one."""
     steps = [(n, step) for n, step in enumerate(source.schedule.steps) if step.point == point]
-    code = []
+    counting, code = [], []
     # Steps that differ only in their index share their code.
     for _, run in itertools.groupby(steps, key=lambda item: (item[1].actions, item[1].always)):
         numbered = list(run)
@@ -214,10 +214,12 @@ def at(source: Source, point: Point, variable: str = "") -> list[str]:
                 tests.append(
                     f"{variable} in {indices}" if indices[1:] else f"{variable} == {indices[0]}"
                 )
-            if step.visit > 1:
+            if step.visit > 1:  # counted first, since an earlier step may end the process
                 tests.append(f"visit({number}) {'>=' if step.always else '=='} {step.visit}")
+                counting.append(f"is_due_{number} = {' and '.join(tests)}")
+                tests = [f"is_due_{number}"]
             elif repeats and not step.always:
                 tests.append(f"not fired[{number}]")
                 body.insert(0, f"fired[{number}] = 1")
             code += block(f"if {' and '.join(tests)}:", body) if tests else body
-    return code
+    return counting + code

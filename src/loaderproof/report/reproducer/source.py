@@ -141,7 +141,7 @@ class Source:
         everything = "\n".join([*preamble, text])
         modules = [name for name in _STANDARD_MODULES.split() if _mentions(everything, name, r"\.")]
         renaming = "" if self._imported == self._alias else f" as {self._alias}"
-        summary = re.sub(r"[^\w ,.+/()'=-]", " ", self.failure.scenario.summary)
+        summary = re.sub(r"[^\w ,;.+/()'=-]", " ", self.failure.scenario.summary)
         head = [
             *textwrap.wrap(f'"""{summary}. Exits 1 if the bug shows."""', _WIDTH),
             *(f"import {names}" for names in _in_rows(modules)),
