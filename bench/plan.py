@@ -25,6 +25,12 @@ OTHERS = (
 WORKER_COUNTS = (2, 8, 32)
 KILLS = (("tiny", 10), ("tiny", 20_000), ("jpeg", 12))
 BALLAST_GB = (0, 4)
+# Workers, the trainer's GB, and unrelated processes.
+MONITORED = {
+    "2 workers": (2, 0, 0),
+    "32 workers and 4 GB": (32, 4, 0),
+    "2,000 other processes": (2, 0, 2000),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,5 +81,8 @@ def rows(seconds: float) -> list[Row]:
         found.append(_row("kill", case, OURS, "killing:measure", workload=name, batch=batch))
     found.append(_row("growth", "varied", OURS, "endurance:measure", contender=OURS, batches=400))
     found.append(_row("harness", "one kill", OURS, "trials:measure", scenario="kill/worker-idle"))
+    for case, (workers, size, bystanders) in MONITORED.items():
+        scene = {"workers": workers, "ballast_gb": size, "bystanders": bystanders}
+        found.append(_row("monitor", case, OURS, "monitoring:measure", seconds=seconds, **scene))
     both("gpu", "images", "training:measure", steps=400)
     return found

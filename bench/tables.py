@@ -15,6 +15,7 @@ _TITLES = {
     "kill": "After a kill",
     "growth": "Growth",
     "harness": "The harness",
+    "monitor": "The monitor",
     "gpu": "On an accelerator",
 }
 

@@ -68,6 +68,9 @@ def _all(results: Results) -> Iterator[Target]:
     yield Target(
         "trial: cold / warm", results.median(f"harness/one kill/{OURS}", "cold / warm"), 10
     )
+    for case in plan.MONITORED:
+        lost = results.median(f"monitor/{case}/{OURS}", "% of the loop's time lost")
+        yield Target(f"monitor, {case}: % of a loop's time lost", lost, at_most=1)
     yield Target("training with pin_memory: speed / torch's", beside("gpu/images", "steps/s"), 1)
 
 

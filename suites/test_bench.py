@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from bench import contenders, tables, targets, training, workloads
+from bench import chart, contenders, tables, targets, training, workloads
 from bench.results import Results
 from fixtures import accelerator
 from fixtures.checks import assert_same, run_python
@@ -57,8 +57,5 @@ def test_training_step_is_fed_pinned_batches(monkeypatch):
 
 
 def test_chart_shows_the_ratio(tmp_path):
-    pytest.importorskip("matplotlib", reason="only `make bench` installs it")
-    from bench import chart
-
     chart.draw(speeds(torch=[100], loaderproof=[1230]), tmp_path / "speed.svg")
     assert "12.3×" in (tmp_path / "speed.svg").read_text()

@@ -1,8 +1,8 @@
 """A hardened DataLoader, a resource monitor, and the fault suite that judges them.
 
-The names in ``__all__`` and in ``loaderproof.faults`` are the public Python API; all else is
-private. They load on first use, so that importing the package neither imports torch nor patches
-anything.
+The names in ``__all__``, ``loaderproof.faults`` and ``loaderproof.lightning`` are the public Python
+API; all else is private. They load on first use, so that importing the package neither imports
+torch nor patches anything.
 """
 
 import importlib
@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from loaderproof.loader.api import DataLoader
     from loaderproof.loader.install import install, uninstall
-    from loaderproof.monitor.sampler import Monitor
+    from loaderproof.monitor.api import Monitor
 
 __all__ = ["DataLoader", "Monitor", "install", "uninstall"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "DataLoader": "loaderproof.loader.api",
-    "Monitor": "loaderproof.monitor.sampler",
+    "Monitor": "loaderproof.monitor.api",
     "install": "loaderproof.loader.install",
     "uninstall": "loaderproof.loader.install",
 }

@@ -14,6 +14,7 @@ SAME = [
     "lightning_fit",
     "lightning_predict",
     "lightning_subclass",
+    "lightning_monitored",
     "accelerate_prepare",
     "hf_trainer",
     "datasets_streaming",

@@ -29,7 +29,8 @@ def test_counter_is_found(tmp_path, groups, root, filesystem, counter, text):
     (tmp_path / "self/cgroup").write_text(groups + "\n")
     point = str(mount).replace(" ", "\\040")
     (tmp_path / "self/mountinfo").write_text(
-        f"1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 {root} {point} rw shared:1 - {filesystem} x rw\n"
+        f"1 0 0:1 / / rw - ext4 /dev/a rw\n"
+        f"2 1 0:2 {root} {point} rw shared:1 - {filesystem} x rw,memory\n"
     )
     assert cgroup.oom_kills(cgroup.find_oom_counter(ProcFS(str(tmp_path)))) == 3
 

@@ -99,7 +99,7 @@ def ending(status):
 KILL = Event("fault", details=("SIGKILL", "worker"))
 CTRL_C = Event("fault", details=("SIGINT", "group"))
 USUAL_LEAK = Event("leak", "temp files", (1,), ("$TMPDIR/run_ab_1cdef/0",))
-OTHER_NAMES = Event("leak", "temp files", (2,), ("$TMPDIR/run_zz9yyxxw/a", "$TMPDIR/run_zz9yyxxw/b"))
+OTHER_NAMES = Event("leak", "temp files", (2,), ("$TMPDIR/run_zz9yyxxw/a", "$TMPDIR/run_zz9yyxxw"))
 CONTROL = History((*batches("a", "b", ""), ending(0), USUAL_LEAK), "Exception ignored in: <x 0x1f>")
 
 

@@ -24,7 +24,7 @@ def _where_stuck(finding: Finding) -> str:
         for path, function in frames:
             if not _NOT_THE_SUBJECTS.search(path):
                 return f"in {function}"
-    return generalise(finding.summary)
+    return generalise(finding.summary).removesuffix(" at interpreter exit")
 
 
 def signature(finding: Finding, history: History) -> str:
@@ -33,7 +33,7 @@ def signature(finding: Finding, history: History) -> str:
         detail = _where_stuck(finding) + " at exit" * bool(history.of("exiting"))
     elif outcome is Outcome.LEAK and finding.kind in ("temp files", "shared memory"):
         first = generalise(min(finding.evidence, default=""))
-        detail += f" ({'/'.join(first.split('/')[: 2 + first.startswith('/')])})"
+        detail += f" ({'/'.join(first.split('/')[: 2 + ('/dev/shm/' in first)])})"
     elif outcome is Outcome.LEAK:
         detail += finding.summary.partition(" left")[2]
     elif outcome is Outcome.NOISE:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import loaderproof
-from loaderproof.cli import check, fuzz, listing, replay, report, repro, run, sweep
+from loaderproof.cli import check, fuzz, listing, monitor, replay, report, repro, run, sweep
 from loaderproof.cli.usage import Parser, Status, UsageError
 from loaderproof.harness.launcher import HarnessError
 from loaderproof.harness.runner import SubjectError
@@ -19,7 +19,7 @@ def _parser() -> Parser:
     parser = Parser(prog="loaderproof", description="Fault injection for PyTorch data loaders.")
     parser.add_argument("--version", action="version", version=loaderproof.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (listing, check, fuzz, sweep, replay, report, repro, run):
+    for command in (listing, check, fuzz, sweep, replay, report, repro, run, monitor):
         command.register(commands)
     return parser
 

@@ -7,14 +7,12 @@ import argparse
 import os
 import re
 import signal
-import sys
 from typing import Any
 
 from loaderproof import startup
+from loaderproof.cli import usage
 from loaderproof.cli.usage import UsageError
 from loaderproof.options import NAMES, Options
-
-_NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as in a shell
 
 
 def register(commands: Any) -> None:
@@ -38,9 +36,8 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = vars(arguments).get("command", [])
-    command = command[command[:1] == ["--"] :]
-    if not command or not command[0]:
+    command = usage.words_of(vars(arguments).get("command", []))
+    if not command:
         raise UsageError("a command is required, as in 'loaderproof run -- python train.py'")
     options = {name: value for name, value in vars(arguments).items() if name in NAMES}
     try:
@@ -53,5 +50,4 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         os.execvpe(command[0], command, startup.environment(options, arguments.verbose))
     except OSError as error:
-        print(f"loaderproof: can't run {command[0]!r}: {error.strerror}", file=sys.stderr)
-        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+        return usage.explain_not_run(command[0], error)

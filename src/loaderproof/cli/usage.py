@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import enum
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -56,11 +57,23 @@ def saved_failure(text: str) -> Failure:
 
 
 @contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
+def writing_to(path: Path, flag: str = "--out") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"can't write to --out {folder}: {error.strerror}") from error
+        raise UsageError(f"can't write to {flag} {path}: {error.strerror}") from error
+
+
+def words_of(remainder: list[str]) -> list[str]:
+    """A command, without the dashes ahead of it. Empty if there is none."""
+    words = remainder[remainder[:1] == ["--"] :]
+    return words if words and words[0] else []
+
+
+def explain_not_run(program: str, error: OSError) -> int:
+    """Gives the status that a shell would."""
+    print(f"loaderproof: can't run {program!r}: {error.strerror}", file=sys.stderr)
+    return 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def prepare_out(folder: Path | None) -> None:

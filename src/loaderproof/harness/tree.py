@@ -32,7 +32,7 @@ class Tree:
         self._reaping = threading.RLock()
 
     def everyone(self) -> list[Stat]:
-        found = descendants(os.getpid(), self.proc.table())
+        found = descendants({os.getpid()}, self.proc.table())
         self.ever_seen.update(stat.pid for stat in found)
         return found
 
@@ -44,7 +44,7 @@ class Tree:
         everyone = self.everyone()
         excluded = {self.trainer, *self.own_children}
         for child in self.own_children:
-            excluded.update(stat.pid for stat in descendants(child, everyone))
+            excluded.update(stat.pid for stat in descendants({child}, everyone))
         return [stat for stat in everyone if stat.pid not in excluded]
 
     def role_of(self, stat: Stat) -> str:

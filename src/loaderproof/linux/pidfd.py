@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 
 from loaderproof.linux.procfs import ProcFS, Stat
@@ -22,6 +23,12 @@ class ProcessHandle:
     def stat(self) -> Stat | None:
         now = self._proc.stat(self._stat.pid)
         return now if now and now.start_ticks == self._stat.start_ticks else None
+
+    def has_ended(self) -> bool:
+        if self._fd is not None:
+            return bool(select.select([self._fd], [], [], 0)[0])
+        now = self.stat()
+        return now is None or now.is_zombie
 
     def send(self, number: int) -> bool:
         try:

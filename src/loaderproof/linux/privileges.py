@@ -2,12 +2,13 @@
 
 import ctypes
 import os
+import signal
 
 from loaderproof.linux.libc import checked, libc
 
 NOBODY = 65534
 
-_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 4, 15, 36
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
@@ -18,6 +19,11 @@ def _prctl(option: int, value: int | bytes) -> None:
 
 def become_subreaper() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    """With the thread that has forked this process, to be exact."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def set_dumpable(dumpable: bool) -> None:

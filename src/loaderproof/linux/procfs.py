@@ -2,9 +2,13 @@
 
 import functools
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+
+# Sandboxes pad files with NULs.
+_FIELD = re.compile(rb"(?m)^\0*(\w+):?[ \t]+(\d{1,30})\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +24,11 @@ class Stat:
     reaped_cpu_ticks: int
     threads: int
     start_ticks: int
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        """Which a later process with the same pid does not share."""
+        return self.pid, self.start_ticks
 
     @property
     def is_zombie(self) -> bool:
@@ -48,13 +57,18 @@ def parse_stat(raw: bytes) -> Stat | None:
         return None
 
 
-def descendants(root: int, table: Iterable[Stat]) -> list[Stat]:
-    """Everything below ``root``, parents first."""
+def parse_fields(raw: bytes) -> dict[str, int]:
+    """The lines that are a name and a number."""
+    return {name.decode(): int(value) for name, value in _FIELD.findall(raw)}
+
+
+def descendants(roots: Collection[int], table: Iterable[Stat]) -> list[Stat]:
+    """Everything below them, parents first."""
     children = defaultdict(list)
     for stat in table:
-        if stat.pid != root:
+        if stat.pid not in roots:
             children[stat.parent].append(stat)
-    found = children.pop(root, [])
+    found = [stat for parent in list(children) if parent in roots for stat in children.pop(parent)]
     for stat in found:
         found.extend(children.pop(stat.pid, []))
     return found
@@ -69,10 +83,10 @@ class ProcFS:
         # Not a method, in which a Ctrl+C could come between the opening and the return.
         self._open = functools.partial(os.open, dir_fd=self._dir_fd)
 
-    def read(self, path: str) -> bytes | None:
+    def read(self, path: str, size: int = -1) -> bytes | None:
         try:
             with open(self._prefix + path, "rb", buffering=0, opener=self._open) as file:
-                return file.readall()
+                return file.read(size)
         except OSError:
             return None
 
@@ -81,6 +95,26 @@ class ProcFS:
             return os.readlink(self._prefix + path, dir_fd=self._dir_fd)
         except OSError:
             return None
+
+    def inode(self, path: str) -> int | None:
+        try:
+            return os.stat(self._prefix + path, dir_fd=self._dir_fd).st_ino
+        except OSError:
+            return None
+
+    def filesystem(self, path: str) -> os.statvfs_result | None:
+        """Only for a tree that was given as a path, like ``process_inodes``."""
+        try:
+            return os.statvfs(self._prefix + path)
+        except OSError:
+            return None
+
+    def process_inodes(self) -> dict[int, int]:
+        try:
+            with os.scandir(self._prefix) as entries:
+                return {int(e.name): e.inode() for e in entries if e.name.isdecimal()}
+        except OSError:
+            return {}
 
     def numbers(self, path: str = ".") -> list[int] | None:
         """The numbered entries of a directory: processes, threads or descriptors."""
@@ -110,6 +144,9 @@ class ProcFS:
         threads = self.numbers(f"{pid}/task") or ()
         lists = (self.read(f"{pid}/task/{thread}/children") or b"" for thread in threads)
         return [int(word) for raw in lists for word in raw.split() if word.isdigit()]
+
+    def fields(self, path: str) -> dict[str, int]:
+        return parse_fields(self.read(path) or b"")
 
     def field(self, path: str, name: str, base: int = 10) -> int | None:
         """The number after ``name:`` in a file such as ``status``, summed if the name recurs."""

@@ -21,7 +21,7 @@ from loaderproof.loader.noticeboard import IDLE, POSITION, TASK
 from loaderproof.loader.pinning import Pinner
 from loaderproof.loader.pool import Arrival, Pool, Worker
 from loaderproof.loader.recovery import Recovery
-from loaderproof.loader.stats import Stats, log
+from loaderproof.loader.stats import Stats, count_respawn, log
 from loaderproof.loader.watchdog import Sentence, Watchdog
 
 _SLICE_SECONDS = 0.25
@@ -192,8 +192,9 @@ class Engine:
             self._recovery.attempt_of(worker_id),
         )
         worker = self.pool.start(worker_id, start)
-        self._stats.respawns += worker_id in self._bereaved
-        self._bereaved.discard(worker_id)
+        if worker_id in self._bereaved:
+            self._bereaved.remove(worker_id)
+            count_respawn(self._stats)
         for task in lane.owed:
             self.pool.order(worker, task.number, task.request)
 

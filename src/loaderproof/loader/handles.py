@@ -2,8 +2,7 @@
 
 import time
 
-from loaderproof.linux import lifeline
-from loaderproof.loader import sockets
+from loaderproof.linux import lifeline, sockets
 from loaderproof.loader.launching import NEWS_SECONDS
 from loaderproof.loader.pool import Worker
 

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 from loaderproof.loader import compat, errors
 from loaderproof.loader.fetching import Fetcher
 from loaderproof.loader.job import Job
-from loaderproof.loader.stats import Stats, record_replacements, stats_of
+from loaderproof.loader.stats import Stats, count_wait, record_replacements, stats_of
 from loaderproof.options import Options
 
 
@@ -44,4 +44,4 @@ class InProcessIterator(compat.StockInProcessIterator):
         try:
             return super().__next__()
         finally:
-            self._stats.wait_seconds += time.perf_counter() - began
+            count_wait(self._stats, time.perf_counter() - began)

@@ -13,11 +13,12 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
+from loaderproof.linux import counters
 from loaderproof.loader import compat, interrupts
 from loaderproof.loader.engine import ClosedError, Engine, Settings
 from loaderproof.loader.handles import ProcessView
 from loaderproof.loader.ledger import Task
-from loaderproof.loader.stats import record_replacements, stats_of
+from loaderproof.loader.stats import count_wait, record_replacements, stats_of
 from loaderproof.options import Options
 
 # Plain weak references: the callbacks of weakref's containers would swallow interrupts.
@@ -57,6 +58,7 @@ def _disown_in_child() -> None:
 
 
 os.register_at_fork(after_in_child=_disown_in_child)
+counters.own()  # now, or the first loop would seem to leak their descriptor
 
 
 class HardenedIterator(compat.StockIterator):
@@ -96,7 +98,7 @@ class HardenedIterator(compat.StockIterator):
             return
         self._finished, began = False, time.perf_counter()
         self._engine.begin_epoch(functools.partial(self.restart_sampler, loader))
-        self._stats.wait_seconds += time.perf_counter() - began
+        count_wait(self._stats, time.perf_counter() - began)
 
     def _shutdown_workers(self) -> None:
         _close(self._engine)
@@ -108,7 +110,7 @@ class HardenedIterator(compat.StockIterator):
                 task, batch = self.profiled(self._prepare_delivery)
                 if self._is_stream:
                     self.warn_if_next_is_beyond_len()
-                self._stats.wait_seconds += time.perf_counter() - began
+                count_wait(self._stats, time.perf_counter() - began)
                 self._num_yielded += 1
                 if pinner := self._engine.pinner:
                     pinner.ring()

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 import torch
 
-from loaderproof.linux import signals
-from loaderproof.loader import interrupts, launching, sockets
+from loaderproof.linux import signals, sockets
+from loaderproof.loader import interrupts, launching
 from loaderproof.loader.ledger import Task
 
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from loaderproof.linux import lifeline
-from loaderproof.loader import diagnose, interrupts, slabs, sockets, unpacking, wire
+from loaderproof.linux import lifeline, sockets
+from loaderproof.loader import diagnose, interrupts, slabs, unpacking, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child, Launcher
 from loaderproof.loader.noticeboard import CAN_DUMP, POSITION, STARTING, TASK, Noticeboard

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from loaderproof.linux import counters
+
 log = logging.getLogger("loaderproof")
 _ATTRIBUTE = "_loaderproof_stats"
 
@@ -20,6 +22,16 @@ class Stats:
     replaced_samples: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     # By repr, since an index need not be hashable.
     _bad: set[str] = dataclasses.field(default_factory=set, init=False, repr=False)
+
+
+def count_wait(stats: Stats, seconds: float) -> None:
+    stats.wait_seconds += seconds
+    counters.own()[counters.WAIT_SECONDS] += seconds
+
+
+def count_respawn(stats: Stats) -> None:
+    stats.respawns += 1
+    counters.own()[counters.RESPAWNS] += 1
 
 
 def stats_of(loader: object) -> Stats:

@@ -21,8 +21,8 @@ import traceback
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
-from loaderproof.linux import lifeline, signals
-from loaderproof.loader import diagnose, launching, offsets, sockets, worker
+from loaderproof.linux import lifeline, signals, sockets
+from loaderproof.loader import diagnose, launching, offsets, worker
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child
 from loaderproof.loader.noticeboard import Noticeboard

@@ -8,9 +8,9 @@ import signal
 import socket
 from collections.abc import Callable
 
-from loaderproof.linux import lifeline
+from loaderproof.linux import lifeline, sockets
 from loaderproof.linux.signals import python_handlers
-from loaderproof.loader import compat, sockets, wire
+from loaderproof.loader import compat, wire
 from loaderproof.loader.indexed import Indexed
 from loaderproof.loader.job import Job
 from loaderproof.loader.noticeboard import IDLE, POSITION, RESUMING, TASK, WHOLE_BATCH, Noticeboard

@@ -1,48 +1,70 @@
-"""Reads what one process uses."""
+"""Reads what one process uses. What can't be read is left out."""
 
-import dataclasses
 import os
+import re
 
+from loaderproof.linux import counters
 from loaderproof.linux.procfs import ProcFS, Stat
 
+Figures = dict[str, int | float]
 
-@dataclasses.dataclass(frozen=True)
-class Usage:
-    """None stands for what could not be read."""
-
-    rss_bytes: int | None = None
-    pss_bytes: int | None = None
-    open_fds: int | None = None
-    threads: int | None = None
-
-
-def _bytes(kibibytes: int | None) -> int | None:
-    return None if kibibytes is None else kibibytes * 1024
+_WORKER_NAME = "pt_data_worker"  # torch's name for its workers, and so ours
+_IO = {
+    "read_bytes": "rchar",
+    "written_bytes": "wchar",
+    "disk_read_bytes": "read_bytes",
+    "disk_written_bytes": "write_bytes",
+}
+_FD_LIMIT = re.compile(rb"(?m)^Max open files +(\d+)")
+_IN_SMAPS = re.compile(rb"(?m)^(?:[0-9a-f]+-[0-9a-f]+ ...([ps])|Pss:\s+(\d+))")
 
 
-def _count_descriptors(proc: ProcFS, pid: int) -> int | None:
+def is_worker(stat: Stat) -> bool:
+    return stat.name == _WORKER_NAME
+
+
+def _if_still(proc: ProcFS, stat: Stat, figures: Figures) -> Figures:
+    """Nothing, if the pid has passed to another process meanwhile."""
+    after = proc.stat(stat.pid)
+    return {} if after and after.start_ticks != stat.start_ticks else figures
+
+
+def read_usage(proc: ProcFS, stat: Stat) -> Figures:
+    pid, io = stat.pid, proc.fields(f"{stat.pid}/io")
+    figures: Figures = {name: io[field] for name, field in _IO.items() if field in io}
+    if stat.is_zombie:  # known to hold nothing, though /proc denies its details
+        return figures | {"rss_bytes": 0, "open_fds": 0, "threads": 0}
+    figures["threads"] = stat.threads
+    if rss := proc.field(f"{pid}/status", "VmRSS"):
+        figures["rss_bytes"] = rss * 1024
     numbers = proc.numbers(f"{pid}/fd")
-    if numbers is None:
-        return None
-    if pid == os.getpid():  # the listing itself had descriptors open
-        return sum(proc.link(f"{pid}/fd/{number}") is not None for number in numbers) or None
-    return len(numbers)
+    if numbers and pid == os.getpid():  # the listing itself had descriptors open
+        numbers = [number for number in numbers if proc.link(f"{pid}/fd/{number}")] or None
+    if numbers is not None:
+        figures["open_fds"] = len(numbers)
+    if limit := _FD_LIMIT.search(proc.read(f"{pid}/limits") or b""):
+        figures["fd_limit"] = int(limit[1])
+    return _if_still(proc, stat, figures)
 
 
-def read_usage(proc: ProcFS, stat: Stat) -> Usage:
+def read_pss(proc: ProcFS, stat: Stat) -> Figures:
+    """The kernel walks all the process's pages for this."""
     if stat.is_zombie:
-        return Usage(0, 0, 0, 0)  # known to hold nothing, though /proc denies its details
-    pid = stat.pid
-    pss = proc.field(f"{pid}/smaps_rollup", "Pss")
-    if pss is None:
-        pss = proc.field(f"{pid}/smaps", "Pss")
-    usage = Usage(
-        rss_bytes=_bytes(proc.field(f"{pid}/status", "VmRSS")),
-        pss_bytes=_bytes(pss),
-        open_fds=_count_descriptors(proc, pid),
-        threads=stat.threads,
-    )
-    after = proc.stat(pid)
-    if after and after.start_ticks != stat.start_ticks:
-        return Usage()  # the pid passed to another process meanwhile
-    return usage
+        return {"pss_bytes": 0, "shared_bytes": 0}
+    rollup = proc.fields(f"{stat.pid}/smaps_rollup")
+    pss, shared = rollup.get("Pss"), rollup.get("Pss_Shmem")
+    if pss is None or shared is None:  # before Linux 5.3, and in sandboxes
+        sums, is_shared = [0, 0], False
+        for mode, size in _IN_SMAPS.findall(proc.read(f"{stat.pid}/smaps") or b""):
+            is_shared = mode == b"s" if mode else is_shared
+            sums[is_shared] += int(size or 0)
+        if any(sums):
+            pss, shared = sum(sums), sums[True]
+    if not pss:
+        return {}
+    figures = {"pss_bytes": pss, "shared_bytes": shared}
+    return _if_still(proc, stat, {k: v * 1024 for k, v in figures.items() if v is not None})
+
+
+def read_counters(proc: ProcFS, stat: Stat) -> dict[int, tuple[float, ...]]:
+    return counters.shown_by(proc, stat.pid, proc.numbers(f"{stat.pid}/fd") or [])

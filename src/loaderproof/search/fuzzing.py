@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import math
 import re
 import threading
 import time
@@ -15,6 +16,8 @@ from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Failure, Outcome, Requirement, Trial
 from loaderproof.search import generating, shrinking
 from loaderproof.search.sketch import Sketch, build
+
+_SHRINK_SECONDS = 90  # a hang that is also a race could take a quarter of an hour
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Fuzzer:
         self._requirement = requirement
         self._cold_trials = cold_trials
         self._on_find = on_find
+        self._fewest_faults: dict[str, int] = {}  # by signature
         self._lock = threading.Lock()
 
     def run(self, seed: int, seconds: float, schedules: int | None, jobs: int) -> None:
@@ -91,22 +95,28 @@ class Fuzzer:
             tally.judged += bool(symptoms or trial.history.of("fault"))
             tally.several_landed += len(scenario.schedule.steps) - unreached > 1
             tally.failed += bool(symptoms)
-            new = [name for name in symptoms if name not in tally.signatures]
+            # A race may not have shrunk, and a smaller case of it is then worth another go.
+            faults = len(scenario.schedule.steps)
+            new = [name for name in symptoms if faults < self._fewest_faults.get(name, math.inf)]
+            self._fewest_faults |= dict.fromkeys(new, 0)  # while it is being pursued
             tally.signatures.update(symptoms.keys())
         for name in new:
             find = self._pursue(name, sketch, symptoms[name])
             with self._lock:
+                self._fewest_faults[name] = len(find.failure.scenario.schedule.steps)
                 self._on_find(find)
 
     def _pursue(self, name: str, sketch: Sketch, first: Trial) -> Find:
         title = "fuzz/" + "-".join(re.findall(r"[A-Za-z]+", name)).lower()
-        examples = {sketch: first}
+        examples, deadline = {sketch: first}, time.monotonic() + _SHRINK_SECONDS
 
         def showing(scenario: Scenario) -> Trial | None:
             trial = self._runner.run_trial(self._subject, scenario, sketch.seed)
             return self._symptoms(scenario, trial).get(name)
 
         def shows(candidate: Sketch) -> bool:
+            if time.monotonic() > deadline:
+                return False
             if trial := showing(build(candidate)):
                 examples[candidate] = trial
             return trial is not None

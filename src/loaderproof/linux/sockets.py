@@ -1,6 +1,6 @@
 """Sockets that no fork inherits by accident.
 
-Hang-up is how the loader's processes learn of each other's death, and a stray copy of a descriptor
+Hang-up is how our processes learn of each other's death, and a stray copy of a descriptor
 in some later fork would hide it.
 """
 

@@ -1,0 +1,38 @@
+"""Warns once of each limit that draws near."""
+
+import logging
+
+from loaderproof.monitor.fields import Reading
+from loaderproof.monitor.units import size
+
+_NEAR = 0.85
+_SPACES = {
+    "cgroup_memory": "The job's cgroup uses {} of its {} of memory. At the limit the kernel kills "
+    "a process.",
+    "host_memory": "This machine uses {} of its {} of memory. When that runs out the kernel kills "
+    "a process.",
+    "dev_shm": "/dev/shm holds {} of its {}. When it is full, torch's DataLoader fails or hangs.",
+}
+
+
+class Alerts:
+    def __init__(self) -> None:
+        self._given: set[object] = set()
+
+    def once(self, topic: object, message: str, error: BaseException | None = None) -> None:
+        if topic not in self._given:
+            self._given.add(topic)
+            logging.getLogger("loaderproof").warning("%s", message, exc_info=error)
+
+    def look_at(self, reading: Reading) -> None:
+        for space, message in _SPACES.items():
+            used, limit = (reading.totals.get(f"{space}{part}_bytes") for part in ("", "_limit"))
+            if used and limit and used >= _NEAR * limit:
+                self.once(space, message.format(size(used), size(limit)))
+        for row in reading.per_process:
+            if row.get("open_fds", 0) >= _NEAR * row.get("fd_limit", 0) > 0:
+                self.once(
+                    "descriptors",
+                    f"Process {row['pid']} ({row['name']!r}) has {row['open_fds']} of its "
+                    f"{row['fd_limit']} descriptors open. 'ulimit -n' raises the limit.",
+                )

@@ -1,0 +1,165 @@
+"""The trainer's side of sampling in the background: one thread, which keeps a helper running."""
+
+import atexit
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+from loaderproof.linux import lifeline, sockets
+from loaderproof.monitor import helper, log
+from loaderproof.monitor.alerts import Alerts
+from loaderproof.monitor.fields import Reading
+from loaderproof.monitor.helper import Orders
+
+_LAST_SAMPLE_SECONDS = 3.0
+_EXIT_SECONDS = 1.0
+_FAILED_STARTS = 3
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_BOOT = (
+    "import json, sys; sys.path += json.loads(sys.argv[1]); "
+    f"from {helper.__name__} import main; main(sys.argv[2])"
+)
+
+
+def _start_helper(
+    orders: Orders, channel: socket.socket, line: socket.socket
+) -> subprocess.Popen[bytes]:
+    if getattr(sys, "frozen", False) or not sys.executable:
+        raise FileNotFoundError("there is no interpreter")
+    fds = [channel.fileno(), line.fileno()]
+    path = [_PACKAGE_PARENT, *(os.path.abspath(p) for p in sys.path if isinstance(p, str) and p)]
+    arguments = [json.dumps(path), json.dumps([*fds, dataclasses.asdict(orders)])]
+    return subprocess.Popen(
+        [sys.executable, "-S", "-c", _BOOT, *arguments],
+        pass_fds=fds if orders.log_fd is None else [*fds, orders.log_fd],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,  # out of reach of the terminal's keys
+    )
+
+
+class Background:
+    """Takes the log file over."""
+
+    def __init__(
+        self,
+        orders: Orders,
+        log_file: io.FileIO | None,
+        alerts: Alerts,
+        on_reading: Callable[[Reading], None],
+    ) -> None:
+        self.owner = os.getpid()
+        self._orders = orders
+        self._log_file = log_file
+        self._alerts = alerts
+        self._on_reading = on_reading
+        self._stopping = threading.Event()
+        self._is_silenced = False
+        self._lock = threading.Lock()  # so that no socket is used while it is being closed
+        self._channel: socket.socket | None = None
+        self._line: socket.socket | None = None
+        self._thread = threading.Thread(target=self._run, name="loaderproof-monitor", daemon=True)
+
+    def start(self) -> None:
+        atexit.register(self.stop)
+        self._thread.start()
+
+    def _run(self) -> None:
+        failures = 0
+        with self._log_file or contextlib.nullcontext():
+            while True:
+                try:
+                    has_worked = self._one_helper(in_process=failures >= _FAILED_STARTS)
+                except (OSError, RuntimeError):  # as with no descriptor, process or thread left
+                    has_worked = False
+                failures = 0 if has_worked else failures + 1
+                is_starting = 0 < failures <= _FAILED_STARTS
+                if not is_starting and self._stopping.wait(self._orders.interval):
+                    return
+
+    def _one_helper(self, *, in_process: bool) -> bool:
+        """Whether it sent anything before it ended."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._close)
+            with contextlib.ExitStack() as far_ends:
+                self._channel, far_channel = sockets.pair()
+                far_ends.callback(sockets.close, far_channel)
+                if in_process:
+                    threading.Thread(target=self._serve, args=(far_channel,), daemon=True).start()
+                    far_ends.pop_all()
+                else:
+                    self._line, far_line = sockets.pair()
+                    far_ends.callback(sockets.close, far_line)
+                    child = _start_helper(self._orders, far_channel, far_line)
+                    stack.callback(child.wait)
+                    stack.callback(child.kill)
+                    lifeline.arm(far_line, child.pid)
+            if self._stopping.is_set():
+                self._ask_for_last_sample()
+            return self._listen(self._channel)
+
+    def _serve(self, channel: socket.socket) -> None:
+        try:
+            helper.serve(self._orders, channel)
+        finally:
+            sockets.close(channel)
+
+    def _listen(self, channel: socket.socket) -> bool:
+        # Not makefile(), which would keep the socket open in a fork.
+        unread, has_worked = b"", False
+        while chunk := channel.recv(1 << 16):
+            *lines, unread = (unread + chunk).split(b"\n")
+            for line in lines:
+                has_worked = True
+                if not self._is_silenced:
+                    self._take(line)
+        return has_worked
+
+    def _take(self, line: bytes) -> None:
+        if line.startswith(helper.LOG_FAILED):
+            name = self._log_file and self._log_file.name
+            self._alerts.once(
+                "log",
+                f"The monitor can't write to {name}: {line[1:].decode()}. It goes on sampling, "
+                "and the log resumes when it can be written again.",
+            )
+        elif reading := log.decode(line):
+            self._on_reading(reading)
+
+    def _close(self) -> None:
+        with self._lock:
+            sockets.close(*filter(None, [self._channel, self._line]))
+            self._channel = self._line = None
+
+    def _ask_for_last_sample(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if self._channel:
+                self._channel.shutdown(socket.SHUT_WR)
+
+    def stop(self) -> None:
+        """Waits a moment for a last sample. A callback that is stuck is left behind."""
+        if self.owner != os.getpid() or self._is_silenced:
+            return
+        can_wait = self._thread.is_alive() and threading.current_thread() is not self._thread
+        try:
+            self._stopping.set()
+            self._ask_for_last_sample()
+            if can_wait:
+                self._thread.join(_LAST_SAMPLE_SECONDS)
+        finally:
+            self._is_silenced = True
+            with self._lock:
+                if self._line:
+                    lifeline.cut(self._line)
+            atexit.unregister(self.stop)
+        if can_wait:
+            self._thread.join(_EXIT_SECONDS)

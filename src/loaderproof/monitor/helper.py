@@ -1,0 +1,64 @@
+"""The loop that samples in the background, in a process of its own wherever one can be started."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import signal
+import socket
+import time
+
+from loaderproof.linux import lifeline, privileges, sockets
+from loaderproof.linux.procfs import ProcFS
+from loaderproof.monitor import log
+from loaderproof.monitor.guard import Guard
+from loaderproof.monitor.reader import HELPER_NAME, Reader
+
+LOG_FAILED = b"!"  # begins a line that holds the reason
+_FIRST_SECONDS = 0.1  # enough for a first figure for the CPU
+_PSS_SHARE = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Orders:
+    pid: int
+    start_ticks: int | None
+    interval: float
+    proc: str
+    log_fd: int | None
+
+
+def _append(fd: int, line: bytes) -> bytes:
+    try:
+        log.append(fd, line)
+    except OSError as error:
+        return LOG_FAILED + os.strerror(error.errno or 0).encode() + b"\n"
+    return b""
+
+
+def serve(orders: Orders, channel: socket.socket) -> None:
+    """Until the trainer hangs up, and then once more."""
+    reader = Reader(ProcFS(orders.proc), orders.pid, orders.start_ticks, _PSS_SHARE)
+    guard, is_last = Guard(), False  # neither a slow disk nor a stuck trainer holds up the other
+    due = time.monotonic() + min(orders.interval, _FIRST_SECONDS)
+    while not is_last:
+        is_last = sockets.wait_readable([channel], due - time.monotonic())
+        line = log.encode(reader.read())
+        if orders.log_fd is not None:
+            line += guard.run({0: functools.partial(_append, orders.log_fd, line)}).get(0, b"")
+        guard.run({1: functools.partial(channel.sendall, line, socket.MSG_NOSIGNAL)})
+        # A sample that is late is not made up for.
+        due = max(due + orders.interval, time.monotonic() + orders.interval / 2)
+
+
+def main(arguments: str) -> None:
+    channel_fd, line_fd, orders = json.loads(arguments)
+    with contextlib.suppress(OSError):
+        privileges.set_name(HELPER_NAME.encode())
+    # A scheduler may signal every process of the job, and the log should cover what follows.
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    line = socket.socket(fileno=line_fd)
+    if lifeline.arm(line, os.getpid()):
+        serve(Orders(**orders), socket.socket(fileno=channel_fd))
+    os._exit(0)
