@@ -177,6 +177,21 @@ with monitor:
     sampled.acquire()""",
         0,
     ),
+    "a fork of the moment at which the helper starts lives on": (
+        """
+import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+reader, writer = os.pipe()
+def fork_ahead_of_exec(frame, event, function):
+    if event == "c_call" and function.__name__ in ("fork_exec", "posix_spawn") and not os.fork():
+        os.close(writer)
+        os._exit(len(os.read(reader, 1)))
+threading.setprofile(fork_ahead_of_exec)
+with monitor:
+    sampled.acquire()
+os.close(writer)
+os.wait()""",
+        0,
+    ),
     "the log goes on while the GIL is stuck": (
         """
 with monitor:

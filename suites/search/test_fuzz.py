@@ -23,7 +23,14 @@ pytestmark = pytest.mark.usefixtures("shared_zygote")
 
 @pytest.fixture(scope="module")
 def sketches():
-    return list(itertools.islice(generating.generate(1), 400))
+    """As many as it takes to draw every fault, which depends on the release of Hypothesis."""
+    drawn, missing = [], set(ACTS)
+    for sketch in itertools.islice(generating.generate(1), 5000):
+        drawn.append(sketch)
+        missing -= {fault.act for fault in sketch.faults}
+        if not missing and len(drawn) >= 200:
+            break
+    return drawn
 
 
 def test_a_seed_gives_the_same_sketches_and_another_does_not(sketches):

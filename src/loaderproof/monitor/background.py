@@ -7,10 +7,10 @@ import io
 import json
 import os
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from loaderproof.linux import lifeline, sockets
 from loaderproof.monitor import helper, log
@@ -19,32 +19,35 @@ from loaderproof.monitor.fields import Reading
 from loaderproof.monitor.helper import Orders
 
 _LAST_SAMPLE_SECONDS = 3.0
+_ONLY_SAMPLE_SECONDS = 15.0  # on a loaded machine the helper may still be starting
 _EXIT_SECONDS = 1.0
 _FAILED_STARTS = 3
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BOOT = (
-    "import json, sys; sys.path += json.loads(sys.argv[1]); "
-    f"from {helper.__name__} import main; main(sys.argv[2])"
+    "import sys; sys.path[:] = filter(None, sys.path); import json; "
+    f"sys.path += json.loads(sys.argv[1]); from {helper.__name__} import main; main(sys.argv[2])"
 )
 
 
-def _start_helper(
-    orders: Orders, channel: socket.socket, line: socket.socket
-) -> subprocess.Popen[bytes]:
+def _start_helper(orders: Orders, channel: socket.socket, line: socket.socket) -> int:
+    """Not through ``subprocess``, which would wait for as long as any fork of this moment lives."""
     if getattr(sys, "frozen", False) or not sys.executable:
         raise FileNotFoundError("there is no interpreter")
-    fds = [channel.fileno(), line.fileno()]
+    fds = [channel.fileno(), line.fileno(), *([] if orders.log_fd is None else [orders.log_fd])]
+    first = max(*fds, 2) + 1
+    actions: list[Any] = [(os.POSIX_SPAWN_DUP2, fd, first + n) for n, fd in enumerate(fds)]
+    actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
     path = [_PACKAGE_PARENT, *(os.path.abspath(p) for p in sys.path if isinstance(p, str) and p)]
-    arguments = [json.dumps(path), json.dumps([*fds, dataclasses.asdict(orders)])]
-    return subprocess.Popen(
-        [sys.executable, "-S", "-c", _BOOT, *arguments],
-        pass_fds=fds if orders.log_fd is None else [*fds, orders.log_fd],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        start_new_session=True,  # out of reach of the terminal's keys
-    )
+    theirs = dataclasses.asdict(orders) | {"log_fd": None if orders.log_fd is None else first + 2}
+    command = [sys.executable, "-S", "-c", _BOOT, json.dumps(path), json.dumps([first, theirs])]
+    # Its own group is out of reach of the terminal's keys.
+    return os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setpgroup=0)
+
+
+def _end_helper(pid: int, line: socket.socket) -> None:
+    lifeline.cut(line)
+    with contextlib.suppress(ChildProcessError):  # the trainer may reap all its children
+        os.waitpid(pid, 0)
 
 
 class Background:
@@ -64,6 +67,7 @@ class Background:
         self._on_reading = on_reading
         self._stopping = threading.Event()
         self._is_silenced = False
+        self._patience = _ONLY_SAMPLE_SECONDS
         self._lock = threading.Lock()  # so that no socket is used while it is being closed
         self._channel: socket.socket | None = None
         self._line: socket.socket | None = None
@@ -99,10 +103,9 @@ class Background:
                 else:
                     self._line, far_line = sockets.pair()
                     far_ends.callback(sockets.close, far_line)
-                    child = _start_helper(self._orders, far_channel, far_line)
-                    stack.callback(child.wait)
-                    stack.callback(child.kill)
-                    lifeline.arm(far_line, child.pid)
+                    pid = _start_helper(self._orders, far_channel, far_line)
+                    stack.callback(_end_helper, pid, self._line)
+                    lifeline.arm(far_line, pid)
             if self._stopping.is_set():
                 self._ask_for_last_sample()
             return self._listen(self._channel)
@@ -119,7 +122,7 @@ class Background:
         while chunk := channel.recv(1 << 16):
             *lines, unread = (unread + chunk).split(b"\n")
             for line in lines:
-                has_worked = True
+                has_worked, self._patience = True, _LAST_SAMPLE_SECONDS
                 if not self._is_silenced:
                     self._take(line)
         return has_worked
@@ -154,7 +157,7 @@ class Background:
             self._stopping.set()
             self._ask_for_last_sample()
             if can_wait:
-                self._thread.join(_LAST_SAMPLE_SECONDS)
+                self._thread.join(self._patience)
         finally:
             self._is_silenced = True
             with self._lock:

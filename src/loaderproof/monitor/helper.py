@@ -53,12 +53,15 @@ def serve(orders: Orders, channel: socket.socket) -> None:
 
 
 def main(arguments: str) -> None:
-    channel_fd, line_fd, orders = json.loads(arguments)
+    channel_fd, orders = json.loads(arguments)  # the lifeline and the log come next
+    os.closerange(3, channel_fd)  # what the trainer's C libraries left inheritable
+    os.closerange((orders["log_fd"] or channel_fd + 1) + 1, os.sysconf("SC_OPEN_MAX"))
+    os.chdir("/")
     with contextlib.suppress(OSError):
         privileges.set_name(HELPER_NAME.encode())
     # A scheduler may signal every process of the job, and the log should cover what follows.
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    line = socket.socket(fileno=line_fd)
+    line = socket.socket(fileno=channel_fd + 1)
     if lifeline.arm(line, os.getpid()):
         serve(Orders(**orders), socket.socket(fileno=channel_fd))
     os._exit(0)
