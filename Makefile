@@ -3,7 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: check test bench lint gate repro reports compiled clean
+MATRIX ?= 3.10/2.6 3.13/2.14.1 3.14/2.10
+ACTIONLINT := $(VENV)/actionlint/bin/actionlint
+IN_VENV := PATH="$(abspath $(BIN)):$$PATH"
+
+.PHONY: check test bench lint gate matrix installs docs repro reports compiled clean
 
 # Scorecard of torch's loader and a plain psutil logger beside ours. Only ours decide the status.
 check: compiled
@@ -18,14 +22,24 @@ test: $(VENV)/.frameworks compiled
 bench: $(VENV)/.bench compiled
 	$(BIN)/python -m bench $(ARGS)
 
-lint: $(READY)
+lint: $(READY) $(ACTIONLINT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(ACTIONLINT) ci/github-workflow.yml
 
-gate: compiled
-	PATH="$(abspath $(BIN)):$$PATH" ci/gate
+gate: $(VENV)/.frameworks compiled
+	$(IN_VENV) ci/gate $(ARGS)
+
+matrix: $(READY)
+	$(IN_VENV) ci/matrix $(MATRIX)
+
+installs:
+	PYTHON=$(PYTHON) ci/installs
+
+docs: $(READY)
+	$(BIN)/python ci/scenario_table.py
 
 repro: $(READY)
 	$(BIN)/loaderproof repro $(ARGS)
@@ -46,6 +60,9 @@ $(READY): pyproject.toml
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+$(ACTIONLINT): | $(READY)
+	$(BIN)/python ci/conda_env.py $(VENV)/actionlint actionlint
 
 $(VENV)/.frameworks: $(READY)
 	$(BIN)/pip install --quiet --no-compile --editable '.[frameworks]'

@@ -1,10 +1,11 @@
 """What can be set beyond torch's arguments. ``DataLoader`` describes each option."""
 
 import dataclasses
-import difflib
 import math
 from collections.abc import Mapping
 from typing import Any
+
+from loaderproof.messages import hint
 
 
 def _is_count(value: object) -> bool:
@@ -46,9 +47,7 @@ class Options:
     @classmethod
     def named(cls, options: Mapping[str, Any]) -> "Options":
         for name in options.keys() - NAMES:
-            close = difflib.get_close_matches(name, NAMES, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(NAMES)}"
-            raise TypeError(f"there is no option {name!r}; {hint}")
+            raise TypeError(f"there is no option {name!r}; {hint(name, NAMES)}")
         return cls(**options)
 
 

@@ -9,19 +9,24 @@
 
 import contextlib
 import dataclasses
+import os
+import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from loaderproof.harness.runner import Runner
+    from loaderproof.model.baseline import Baseline
+    from loaderproof.model.ruling import Ruling
     from loaderproof.model.schedule import Scenario, Subject
     from loaderproof.model.verdict import Requirement
 
 _SIGNATURE = (
     "loaderproof(loader=None, monitor=None, only=(), require='safety', trials=1, seed=0, "
-    "scenarios=None)"
+    "baseline=None, scenarios=None)"
 )
 
 
@@ -31,41 +36,51 @@ class _Case:
     scenario: "Scenario"
     requirement: "Requirement"
     seeds: range
+    baseline: "Baseline | None"
 
 
 def _cases(
+    root: Path,
+    /,
     *,
     loader: str | None = None,
     monitor: str | None = None,
     only: str | Sequence[str] = (),
-    require: "Requirement" = "safety",
-    trials: int = 1,
-    seed: int = 0,
+    require: "Requirement | None" = None,
+    trials: int | None = None,
+    seed: int | None = None,
+    baseline: str | os.PathLike[str] | None = None,
     scenarios: "Sequence[Scenario] | None" = None,
 ) -> list[_Case]:
-    from loaderproof.model.schedule import Scenario, Subject
+    from loaderproof.gate import baseline_file, referee
+    from loaderproof.gate.settings import Settings, of_project
+    from loaderproof.model.schedule import Scenario
     from loaderproof.scenarios import CATALOGUE, select
 
-    subjects = {}
-    if loader is not None:
-        subjects["loader"] = Subject("loader", loader)
-    if monitor is not None:
-        subjects["monitor"] = Subject("monitor", monitor)
+    given = {"loader": loader, "monitor": monitor, "only": only, "require": require}
+    own = Settings.checked(given | {"trials": trials, "seed": seed, "baseline": baseline}, root)
+    settings = own.over(of_project(root))
+    subjects = settings.judged
     if not subjects:
-        raise ValueError("name a loader= or a monitor=")
-    if require not in ("safety", "recovery"):
-        raise ValueError(f"require must be 'safety' or 'recovery', not {require!r}")
-    if trials < 1 or seed < 0:
-        raise ValueError("trials must be 1 or more, and seed 0 or more")
-    kinds = [subject.kind for subject in subjects.values()]
+        raise ValueError("name a loader= or a monitor=, here or in [tool.loaderproof]")
     if scenarios is not None:
         is_list = isinstance(scenarios, list | tuple) and len(scenarios) > 0
         if not is_list or not all(isinstance(item, Scenario) for item in scenarios):
             raise ValueError("scenarios must be a list of what loaderproof.faults.scenario returns")
-        if loader is None:
+        if not settings.loader:
             raise ValueError("scenarios of your own need a loader=")
-    selected = select([only] if isinstance(only, str) else only, kinds, scenarios or CATALOGUE)
-    return [_Case(subjects[s.kind], s, require, range(seed, seed + trials)) for s in selected]
+        # The table speaks of the catalogue, and its baseline would let these pass unlisted.
+        settings = dataclasses.replace(settings, only=own.only, baseline=own.baseline)
+    known = None
+    if settings.baseline:
+        referee.check_subjects(subjects)
+        known = baseline_file.read(settings.baseline)
+    return [
+        _Case(subject, scenario, settings.require or "safety", settings.seeds(), known)
+        for scenario in select(settings.only, {s.kind for s in subjects}, scenarios or CATALOGUE)
+        for subject in subjects
+        if subject.kind == scenario.kind
+    ]
 
 
 class FaultTrial:
@@ -75,26 +90,42 @@ class FaultTrial:
         self._runner = runner
         self._case = case
 
-    def check(self) -> str:
-        """Run it, and fail or skip the test as its verdict says. Returns the outcome's name."""
-        __tracebackhide__ = True
+    def _ruling(self) -> "Ruling":
+        from loaderproof.gate.referee import Referee
         from loaderproof.harness.runner import SubjectError
-        from loaderproof.model.verdict import Outcome
-        from loaderproof.report.failure import explain
+        from loaderproof.model.ruling import Ruling
 
         case = self._case
         try:
             result = self._runner.run(case.subject, case.scenario, case.seeds)
         except SubjectError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        worst = result.worst
-        if failed := result.failures(case.requirement):
-            pytest.fail(explain(result, failed[0], case.requirement), pytrace=False)
-        if worst.outcome is Outcome.UNKNOWN and not worst.history.of("unavailable"):
-            pytest.fail(explain(result, worst, case.requirement), pytrace=False)
-        if worst.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
-            pytest.skip(f"{worst.outcome.value}: {worst.findings[0].summary}")
-        return str(worst.outcome.value)
+        if case.baseline is None:
+            return Ruling.by_requirement(result, case.requirement)
+        return Referee(self._runner, case.baseline).rule(result)
+
+    def check(self) -> str:
+        """Run it, and fail or skip the test as its verdict says. Returns the outcome's name."""
+        __tracebackhide__ = True
+        from loaderproof.model.ruling import NEWS, Standing
+        from loaderproof.model.verdict import Outcome
+        from loaderproof.report.failure import explain
+        from loaderproof.report.markup import printable
+
+        ruling = self._ruling()
+        standing, result, is_gated = ruling.standing, ruling.result, self._case.baseline is not None
+        note = printable(f"{standing.value}: {ruling.note}")
+        is_excused = not is_gated and result.worst.history.of("unavailable")
+        if standing is Standing.FAILED or (standing is Standing.UNJUDGED and not is_excused):
+            pytest.fail(f"{note}\n" * is_gated + explain(ruling), pytrace=False)
+        if is_gated and standing in NEWS:
+            with contextlib.suppress(UserWarning):  # under -W error, news would fail the gate
+                warnings.warn(f"{result.scenario.name}: {note}", stacklevel=2)
+        if ruling.failed:
+            pytest.xfail(note)
+        if result.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
+            pytest.skip(note)
+        return str(result.outcome.value)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -108,11 +139,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     try:
         if "fault_trial" not in metafunc.fixturenames:
             raise ValueError("the test must take the fault_trial fixture and call its check()")
-        cases = _cases(*marker.args, **marker.kwargs)
+        cases = _cases(metafunc.config.rootpath, *marker.args, **marker.kwargs)
     except (TypeError, ValueError) as error:
         message = f"{metafunc.definition.name}: bad loaderproof marker: {error}"
         raise pytest.fail.Exception(message, pytrace=False) from None
     ids = [case.scenario.name for case in cases]
+    if len(set(ids)) < len(ids):
+        ids = [f"{case.scenario.name}-{case.subject.name}" for case in cases]
     metafunc.parametrize("fault_trial", cases, ids=ids, indirect=True)
 
 

@@ -4,10 +4,15 @@ import re
 
 import pytest
 
+from fixtures.checks import ROOT
 from loaderproof import scenarios
+from loaderproof.gate import baseline_file
+from loaderproof.gate.referee import Referee
+from loaderproof.model.ruling import Standing
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
 
+OUR_BASELINE = baseline_file.read(ROOT / "ci/baselines/loaderproof.toml")
 LOADERS = """
 drops_last_batch           data/two-epochs                   wrong data      lost: .* 92, 93, 94, 95
 swaps_two_batches          data/two-epochs                   wrong data      reordered: sample 44
@@ -29,6 +34,7 @@ watches_parent_from_a_thread kill/trainer-worker-holds-gil   leak            pro
 leaks_detached_process     data/two-epochs                   leak            processes: 1 left
 leaks_zombie               data/two-epochs                   leak            zombies: 1 left
 leaks_descriptor           data/two-epochs                   leak            descriptors: 1 left
+LeaksIfInterruptedAtOnce   shutdown/ctrl-c-as-descriptors-open  leak         descriptors
 leaks_thread               data/two-epochs                   leak            threads: 1 left
 leaks_mapping              data/two-epochs                   leak            shared memory: 1 left
 leaks_shm_file             data/two-epochs                   leak            shared memory: 1 left
@@ -70,4 +76,5 @@ def test_defect_is_caught(runner, subject, name, outcome, reason):
     found = {f.summary for f in result.worst.findings if f.outcome is Outcome(outcome)}
     assert any(re.match(reason, summary) for summary in found), result.worst.findings
     assert result.failures("recovery")
+    assert Referee(runner, OUR_BASELINE).rule(result).standing is Standing.FAILED
     assert bool(result.failures("safety")) == (outcome != "clean error")

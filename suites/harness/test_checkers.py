@@ -7,7 +7,7 @@ from loaderproof.harness.clock import Clock, Moment
 from loaderproof.model import plain
 from loaderproof.model.history import Event, History
 from loaderproof.model.schedule import Scenario
-from loaderproof.report.failure import printable
+from loaderproof.report.markup import printable
 from loaderproof.scenarios import CATALOGUE
 from loaderproof.scenarios.vocabulary import after_batch, kill, scenario
 

@@ -32,7 +32,7 @@ def sweep(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("kind", "loader", "plot", "symptom", "source"),
     [
-        ("interrupt", "LeaksIfInterrupted", "epoch", "leak: descriptors", "os.fstat(fd)"),
+        ("interrupt", "LeaksIfInterrupted", "epoch", "leak: temp files", "os.stat(scratch)"),
         ("errno", "LeaksIfRefused", "epoch", "leak: descriptors", "spare = os.dup(ends[0])"),
         ("eintr", "DrainsWithoutRetry", "persistent", "clean error: InterruptedError", "libc.poll"),
         ("kill", "shares_a_lock", "epoch", "hang", "os.getppid()"),
@@ -64,6 +64,7 @@ def test_torch_swallows_ctrl_c_in_its_finaliser(sweep):
         ("eintr", "*"),
         ("kill", "*/loader/w*.py*"),
         ("errno", "*/trainer *memfd.py*"),
+        ("errno", "*/child *sockets.py*"),
     ],
 )
 def test_ours_survives_a_slice(sweep, kind, only):
@@ -79,6 +80,6 @@ def test_glob_that_matches_no_point_is_an_error(sweep):
 
 @pytest.mark.skipif(not ptrace.IS_SUPPORTED, reason="the filter is for x86-64")
 def test_without_ptrace_the_result_is_unknown_with_the_reason():
-    done = run_python("-m", "fixtures.without_ptrace", "sweep", "kill")
+    done = run_python("-m", "fixtures.container", "sweep", "kill")
     assert done.returncode == 3
     assert done.stdout == "unknown: it needs ptrace (ptrace: Operation not permitted)\n"

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Sequence
 
 import loaderproof
-from loaderproof.cli import check, fuzz, listing, monitor, replay, report, repro, run, sweep
+from loaderproof.cli import check, doctor, fuzz, listing, monitor, replay, report, repro, run, sweep
 from loaderproof.cli.usage import Parser, Status, UsageError
+from loaderproof.gate.toml import ConfigError
 from loaderproof.harness.launcher import HarnessError
 from loaderproof.harness.runner import SubjectError
-from loaderproof.report.failure import printable
+from loaderproof.report.markup import printable
 from loaderproof.scenarios import NoMatchError
 
 
@@ -19,7 +20,7 @@ def _parser() -> Parser:
     parser = Parser(prog="loaderproof", description="Fault injection for PyTorch data loaders.")
     parser.add_argument("--version", action="version", version=loaderproof.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (listing, check, fuzz, sweep, replay, report, repro, run, monitor):
+    for command in (doctor, listing, check, fuzz, sweep, replay, report, repro, run, monitor):
         command.register(commands)
     return parser
 
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
         return int(arguments.run(arguments))
-    except (UsageError, NoMatchError, SubjectError, HarnessError) as error:
+    except (UsageError, ConfigError, NoMatchError, SubjectError, HarnessError) as error:
         print(f"loaderproof: {printable(str(error))}", file=sys.stderr)
         return Status.UNJUDGED if isinstance(error, HarnessError) else Status.BAD_USAGE
     except KeyboardInterrupt:

@@ -2,27 +2,42 @@
 
 import argparse
 import contextlib
+import dataclasses
+import functools
+import sys
 import time
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from loaderproof import scenarios
-from loaderproof.cli import program, usage
+from loaderproof.cli import judging, program, usage
 from loaderproof.cli.usage import Status, UsageError
+from loaderproof.gate import baseline_file, referee
+from loaderproof.gate import settings as project
+from loaderproof.gate.settings import Settings
 from loaderproof.harness.runner import Runner, default_jobs
-from loaderproof.model.schedule import Scenario, Subject
-from loaderproof.model.verdict import Outcome, Requirement, Result
-from loaderproof.report import files, terminal
+from loaderproof.messages import hint
+from loaderproof.model.baseline import Baseline
+from loaderproof.model.ruling import Ruling, Run
+from loaderproof.model.verdict import Result
+from loaderproof.report import files, junit, page, summary, terminal
 
-_OURS = [Subject("loader", "loaderproof:DataLoader"), Subject("monitor", "loaderproof:Monitor")]
+_OURS = {"loader": ("loaderproof:DataLoader",), "monitor": ("loaderproof:Monitor",)}
+_TRIALS_FOR_A_BASELINE = 10
+_RENDERERS = {"junit.xml": junit.render, "summary.md": summary.render, "report.html": page.render}
+_ONLY_FOR_SUBJECTS = (
+    *("loader", "monitor", "compare_loader", "compare_monitor"),
+    *("jobs", "baseline", "update_baseline"),
+)
 
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
         "check",
         help="inject faults into loaders, monitors or a program",
-        epilog="With no --loader or --monitor, loaderproof's own are checked. Exit status: 0 all "
-        "held, 1 a failure, 2 bad usage, 3 nothing failed but something could not be judged.",
+        epilog="[tool.loaderproof] in pyproject.toml supplies what the options leave open. If "
+        "neither names a subject, loaderproof's own are checked. Exit status: 0 all held, 1 a "
+        "failure, 2 bad usage, 3 nothing failed but something could not be judged.",
         allow_abbrev=False,
     )
     for flag, text in {
@@ -32,97 +47,113 @@ def register(commands: Any) -> None:
         "--compare-monitor": "a monitor to show alongside, likewise",
     }.items():
         parser.add_argument(
-            flag,
-            action="append",
-            default=[],
-            type=usage.subject_name,
-            metavar="MODULE:ATTR",
-            help=text,
+            flag, action="append", type=usage.subject_name, metavar="MODULE:ATTR", help=text
         )
     add = parser.add_argument
     add("--only", action="append", default=[], metavar="GLOB", help="scenarios, as in 'kill/*'")
-    add("--trials", type=usage.positive, default=1, metavar="N", help="per scenario (default 1)")
-    add("--seed", type=usage.seed, default=0, metavar="N", help="of the first trial (default 0)")
-    usage.add_judging(parser, jobs="2 per core", out="write results.json and failures/ here")
+    add("--trials", type=usage.positive, metavar="N", help="per scenario (default 1; to update 10)")
+    add("--seed", type=usage.seed, metavar="N", help="of the first trial (default 0)")
+    out = "write JSON, JUnit XML, Markdown, HTML and failures/ here"
+    usage.add_judging(parser, jobs="2 per core", out=out)
+    group = parser.add_argument_group("as a regression gate").add_argument
+    group("--baseline", type=Path, metavar="FILE", help="fail only on what is worse than this")
+    group("--update-baseline", action="store_true", help="write what is found into it")
     group = parser.add_argument_group("to check an unmodified program instead").add_argument
     group("--yes", action="store_true", help="run and kill it many times without asking")
     group("--harden", action="store_true", help="also show it under our loader")
     group("--batches", type=usage.positive, metavar="N", help="stop it after these (default 24)")
     group("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="as in: python train.py")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, require=None)
 
 
-def _subjects(loaders: Sequence[str], monitors: Sequence[str]) -> list[Subject]:
-    return [Subject("loader", name) for name in loaders] + [Subject("monitor", m) for m in monitors]
+def _settings(arguments: argparse.Namespace) -> Settings:
+    given = Settings.checked({name: getattr(arguments, name) for name in project.NAMES}, Path())
+    if arguments.command:
+        return given
+    settings = given.over(project.of_project())
+    return settings if settings.judged else dataclasses.replace(settings, **_OURS)  # type: ignore[arg-type]
 
 
-def run_trials(
-    subjects: list[Subject], selected: list[Scenario], seeds: range, jobs: int | None = None
-) -> list[Result]:
-    cases = [
-        (sub, scenario) for scenario in selected for sub in subjects if sub.kind == scenario.kind
-    ]
-    results = {}
-    with contextlib.closing(Runner()) as runner:
-        for subject in subjects:
-            runner.admit(subject)
-        finishing = runner.run_all(cases, seeds, jobs or default_jobs())
-        with terminal.progress(len(cases)) as advance, contextlib.closing(finishing):
-            for result in finishing:
-                results[result.subject, result.scenario] = result
-                advance(result)
-    return [results[case] for case in cases]
+def _read_baseline(path: Path) -> Baseline:
+    baseline, names = baseline_file.read(path), [scenario.name for scenario in scenarios.CATALOGUE]
+    for name in (name for name in baseline if name not in names):
+        advice = hint(name, names, "it is left to pytest")
+        print(f"{path}: the catalogue has no scenario {name!r}; {advice}", file=sys.stderr)
+    return baseline
 
 
-def conclude(results: list[Result], requirement: Requirement, seconds: float) -> Status:
-    failed = sum(bool(result.failures(requirement)) for result in results)
-    rest = [result.outcome for result in results if not result.failures(requirement)]
-    unknown, absent = rest.count(Outcome.UNKNOWN), rest.count(Outcome.NOT_APPLICABLE)
-    names = ", ".join(dict.fromkeys(result.subject.name for result in results))
-    terminal.print_conclusion(
-        f"{names}: {len(rest) - unknown - absent} held, {failed} failed, {unknown} unknown, "
-        f"{absent} not applicable (requiring {requirement}, {seconds:.0f} s)",
-        held=not failed and not unknown,
-    )
-    return Status.FAILED if failed else Status.UNJUDGED if unknown else Status.HELD
+def _update_baseline(path: Path, results: list[Result]) -> Baseline:
+    with usage.writing_to(path, "--baseline"):
+        changes = baseline_file.update(path, results)
+    print(f"{path}: {len(changes)} of {len(results)} entries were added or changed")
+    terminal.print_rows([(name, str(old), "->", str(new)) for name, old, new in changes if old])
+    return baseline_file.read(path)
 
 
-def _check_subjects(arguments: argparse.Namespace) -> tuple[list[Result], list[Subject]]:
+def _rule(result: Result, settings: Settings, judge: referee.Referee | None = None) -> Ruling:
+    plain = Ruling.by_requirement(result, settings.require or "safety")
+    if result.subject not in settings.judged:
+        return plain.without_a_say()
+    return judge.rule(result) if judge else plain
+
+
+def _check_subjects(arguments: argparse.Namespace, settings: Settings) -> list[Ruling]:
     for flag in ("yes", "harden", "batches"):
         if getattr(arguments, flag):
             raise UsageError(
                 f"--{flag} needs a command, as in 'check --{flag} … -- python train.py'"
             )
-    judged = _subjects(arguments.loader, arguments.monitor) or _OURS
-    compared = _subjects(arguments.compare_loader, arguments.compare_monitor)
-    subjects = list(dict.fromkeys(compared + judged))
-    scenarios.select(arguments.only, {subject.kind for subject in judged})
-    selected = scenarios.select(arguments.only, {subject.kind for subject in subjects})
-    usage.prepare_out(arguments.out)
-    seeds = range(arguments.seed, arguments.seed + arguments.trials)
-    return run_trials(subjects, selected, seeds, arguments.jobs), judged
+    judged, path, updating = settings.judged, settings.baseline, arguments.update_baseline
+    subjects = list(dict.fromkeys(settings.compared + judged))
+    scenarios.select(settings.only, {subject.kind for subject in judged})
+    selected = scenarios.select(settings.only, {subject.kind for subject in subjects})
+    if updating and not path:
+        raise UsageError("--update-baseline needs --baseline FILE, or one in [tool.loaderproof]")
+    if path:
+        referee.check_subjects(judged)
+    if path and updating:
+        with usage.writing_to(path, "--baseline"):
+            baseline_file.prepare(path)
+    baseline = _read_baseline(path) if path and not updating else None
+    usage.prepare_out(settings.out)
+
+    # The table's number of trials is for the gate, and too few to show a race.
+    trials = arguments.trials or max(settings.trials or 1, _TRIALS_FOR_A_BASELINE * updating)
+    jobs = settings.jobs or default_jobs()
+    with contextlib.closing(Runner()) as runner:
+        results = judging.run_trials(runner, subjects, selected, settings.seeds(trials), jobs)
+        if path and updating:
+            baseline = _update_baseline(path, [r for r in results if r.subject in judged])
+        judge = None if baseline is None else referee.Referee(runner, baseline)
+        work = [functools.partial(_rule, result, settings, judge) for result in results]
+        with terminal.heartbeat(lambda: "running again what differs from the baseline"):
+            return runner.in_order(work, jobs)
 
 
-def _check_command(arguments: argparse.Namespace) -> tuple[list[Result], list[Subject]]:
+def _check_command(arguments: argparse.Namespace, settings: Settings) -> list[Ruling]:
     dashes, *words = arguments.command
     if dashes != "--" or not words or not words[0]:
         raise UsageError("a command goes after '--', as in 'loaderproof check -- python train.py'")
-    for name in ("loader", "monitor", "compare_loader", "compare_monitor", "jobs"):
+    for name in _ONLY_FOR_SUBJECTS:
         if getattr(arguments, name):
             raise UsageError(f"--{name.replace('_', '-')} can't be used with a command")
-    usage.prepare_out(arguments.out)
-    results = program.run_trials(arguments, words)
-    return results, [results[0].subject]
+    usage.prepare_out(settings.out)
+    return program.check(arguments, words, settings)
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    began = time.monotonic()
-    results, judged = (_check_command if arguments.command else _check_subjects)(arguments)
-    counted = [result for result in results if result.subject in judged]
-    terminal.print_details(counted, arguments.require)
-    terminal.print_scorecard(results)
-    status = conclude(counted, arguments.require, time.monotonic() - began)
-    if arguments.out:
-        with usage.writing_to(arguments.out):
-            files.write(arguments.out, results, arguments.require)
+    began, settings = time.monotonic(), _settings(arguments)
+    rulings = (_check_command if arguments.command else _check_subjects)(arguments, settings)
+    baseline = str(settings.baseline) if settings.baseline else None
+    whole = Run(rulings, settings.require or "safety", time.monotonic() - began, baseline)
+    terminal.print_details(rulings)
+    terminal.print_scorecard(rulings)
+    if baseline:
+        terminal.print_news(whole)
+    status = judging.conclude(whole)
+    if settings.out:
+        with usage.writing_to(settings.out):
+            files.write(settings.out, whole)
+            for name, render in _RENDERERS.items():
+                files.write_text(settings.out / name, render(whole))
     return status

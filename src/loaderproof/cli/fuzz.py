@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from loaderproof.cli import usage
 from loaderproof.cli.usage import Status
 from loaderproof.harness.runner import Runner, default_jobs
-from loaderproof.model.schedule import Subject
+from loaderproof.model.ruling import Ruling
 from loaderproof.model.verdict import Result
 from loaderproof.model.workload import Workload
 from loaderproof.report import files, terminal
@@ -59,7 +59,9 @@ def _report(find: "Find", arguments: argparse.Namespace) -> None:
         with usage.writing_to(arguments.out):
             notes.append(f"saved: {files.write_failure(arguments.out, failure)}")
     result = Result(failure.subject, failure.scenario, (failure.trial,))
-    terminal.print_failure(f"FOUND {find.signature}", result, failure.requirement, notes)
+    terminal.print_failure(
+        f"FOUND {find.signature}", Ruling.by_requirement(result, failure.requirement), notes
+    )
 
 
 def run(arguments: argparse.Namespace) -> Status:
@@ -68,7 +70,7 @@ def run(arguments: argparse.Namespace) -> Status:
 
     from loaderproof.search.fuzzing import Fuzzer
 
-    began, subject = time.monotonic(), Subject("loader", arguments.loader)
+    began, subject = time.monotonic(), usage.one_loader(arguments)
     usage.prepare_out(arguments.out)
     seconds = arguments.seconds or (math.inf if arguments.schedules else _DEFAULT_SECONDS)
     with contextlib.closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 from loaderproof import scenarios
 from loaderproof.cli.usage import UsageError
+from loaderproof.gate.settings import Settings
 from loaderproof.harness.runner import Runner
+from loaderproof.model.ruling import Ruling
 from loaderproof.model.schedule import Scenario, Subject
-from loaderproof.model.verdict import Result
 from loaderproof.report import terminal
-from loaderproof.report.failure import printable
+from loaderproof.report.markup import printable
 from loaderproof.scenarios import commands
 from loaderproof.search.program import Program, ProgramError
 
@@ -57,12 +58,12 @@ def _select(globs: Sequence[str], *shape: int) -> list[Scenario]:
     return scenarios.select(globs, ["command"], commands.for_program(*shape))
 
 
-def run_trials(arguments: argparse.Namespace, words: list[str]) -> list[Result]:
-    """The program's results and then, with ``--harden``, as many for it under our loader."""
+def check(arguments: argparse.Namespace, words: list[str], settings: Settings) -> list[Ruling]:
+    """On the program and then, with ``--harden``, on as many results for it under our loader."""
     stop_at = arguments.batches or commands.ENOUGH_BATCHES
     subjects = [Subject("command", shlex.join(words))]
     subjects += [Subject("command", shlex.join([*_HARDENING, *words]))] * arguments.harden
-    seeds = range(arguments.seed, arguments.seed + arguments.trials)
+    seeds = settings.seeds()
     count = len(_select(arguments.only, stop_at, stop_at, 1))
     confirm(subjects[0], len(subjects) * (2 + count * len(seeds)), arguments.yes)
     results = []
@@ -76,4 +77,5 @@ def run_trials(arguments: argparse.Namespace, words: list[str]) -> list[Result]:
                 for scenario in selected:
                     results.append(program.run(scenario, seeds))
                     advance(results[-1])
-    return results
+    rulings = [Ruling.by_requirement(result, settings.require or "safety") for result in results]
+    return rulings[:count] + [ruling.without_a_say() for ruling in rulings[count:]]

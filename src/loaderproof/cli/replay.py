@@ -5,9 +5,10 @@ import contextlib
 import time
 from typing import Any
 
-from loaderproof.cli import check, program, usage
+from loaderproof.cli import judging, program, usage
 from loaderproof.cli.usage import Status
-from loaderproof.harness.runner import Runner
+from loaderproof.harness.runner import Runner, default_jobs
+from loaderproof.model.ruling import Ruling, Run
 from loaderproof.report import terminal
 
 
@@ -29,13 +30,17 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> Status:
     began, failure = time.monotonic(), arguments.failure
     seeds = range(failure.trial.seed, failure.trial.seed + arguments.trials)
-    if failure.subject.kind == "command":
+    is_command = failure.subject.kind == "command"
+    if is_command:
         program.confirm(failure.subject, 2 + len(seeds), arguments.yes)
-        with contextlib.closing(Runner()) as runner:
+    with contextlib.closing(Runner()) as runner:
+        if is_command:
             batches = failure.scenario.schedule.workload.batches
-            results = [program.admit(runner, failure.subject, batches).run(failure.scenario, seeds)]
-    else:
-        results = check.run_trials([failure.subject], [failure.scenario], seeds)
-    terminal.print_details(results, failure.requirement)
-    terminal.print_comparison(failure, results[0])
-    return check.conclude(results, failure.requirement, time.monotonic() - began)
+            result = program.admit(runner, failure.subject, batches).run(failure.scenario, seeds)
+        else:
+            case = [failure.subject], [failure.scenario]
+            (result,) = judging.run_trials(runner, *case, seeds, default_jobs())
+    rulings = [Ruling.by_requirement(result, failure.requirement)]
+    terminal.print_details(rulings)
+    terminal.print_comparison(failure, result)
+    return judging.conclude(Run(rulings, failure.requirement, time.monotonic() - began))

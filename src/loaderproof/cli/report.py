@@ -15,7 +15,7 @@ from loaderproof.harness.spec import Script
 from loaderproof.model.history import History
 from loaderproof.model.verdict import Failure
 from loaderproof.report import files, reproducer, upstream
-from loaderproof.report.failure import printable
+from loaderproof.report.markup import printable
 
 _COLLECT_ENV_SECONDS = 300
 

@@ -12,7 +12,7 @@ from loaderproof.bugs.catalogue import BUGS, Experiment
 from loaderproof.cli import usage
 from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner
-from loaderproof.report.failure import printable
+from loaderproof.report.markup import printable
 
 _MAX_OUTPUT_LINES = 70
 

@@ -12,7 +12,8 @@ from typing import Any
 from loaderproof.cli import usage
 from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner, default_jobs, import_path
-from loaderproof.model.schedule import Subject, SweepKind
+from loaderproof.model.ruling import Ruling, Run
+from loaderproof.model.schedule import SweepKind
 from loaderproof.model.verdict import Outcome, Requirement, Result
 from loaderproof.report import files, terminal
 from loaderproof.search import sweeping
@@ -52,7 +53,7 @@ def _with_source(result: Result) -> tuple[str, str]:
 def _print_failures(results: Sequence[Result], requirement: Requirement) -> int:
     groups = sweeping.by_signature(results, requirement)
     for name, group in groups.items():
-        terminal.print_failure(f"FAILED {name}", group[0], requirement, [])
+        terminal.print_failure(f"FAILED {name}", Ruling.by_requirement(group[0], requirement))
     for name, group in groups.items():
         terminal.print_conclusion(f"{name}, at {len(group)} of the points:", held=False)
         terminal.print_rows([_with_source(result) for result in group])
@@ -60,7 +61,7 @@ def _print_failures(results: Sequence[Result], requirement: Requirement) -> int:
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    began, subject = time.monotonic(), Subject("loader", arguments.loader)
+    began, subject = time.monotonic(), usage.one_loader(arguments)
     kind, requirement = arguments.kind, arguments.require
     usage.prepare_out(arguments.out)
     with contextlib.closing(Runner()) as runner:
@@ -83,7 +84,7 @@ def run(arguments: argparse.Namespace) -> Status:
     results = [done[point] for point in outline.points]
 
     broken = [survey for survey in outline.surveys if survey.failures(requirement)]
-    terminal.print_details(broken, requirement)
+    terminal.print_details([Ruling.by_requirement(survey, requirement) for survey in broken])
     failed = _print_failures(results, requirement)
     missed = [result for result in results if not result.worst.history.of("hit")]
     if missed:
@@ -99,6 +100,7 @@ def run(arguments: argparse.Namespace) -> Status:
         held=bool(landed) and not (failed or broken),
     )
     if arguments.out:
+        rulings = [Ruling.by_requirement(result, requirement) for result in (*broken, *results)]
         with usage.writing_to(arguments.out):
-            files.write(arguments.out, [*broken, *results], requirement)
+            files.write(arguments.out, Run(rulings, requirement, time.monotonic() - began))
     return Status.FAILED if failed or broken else Status.HELD if landed else Status.UNJUDGED

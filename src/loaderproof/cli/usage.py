@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from loaderproof.gate import settings
 from loaderproof.model.plain import FormatError
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Failure
@@ -86,10 +87,16 @@ def add_one_loader(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--loader",
         type=subject_name,
-        default="loaderproof:DataLoader",
         metavar="MODULE:ATTR",
-        help="a callable with DataLoader's signature (default: ours)",
+        help="a callable with DataLoader's signature (default: pyproject.toml's, or ours)",
     )
+
+
+def one_loader(arguments: argparse.Namespace) -> Subject:
+    names = [arguments.loader] if arguments.loader else settings.of_project().loader
+    if len(names) > 1:
+        raise UsageError("[tool.loaderproof] has several loaders; choose one with --loader")
+    return Subject("loader", names[0] if names else "loaderproof:DataLoader")
 
 
 def add_judging(parser: argparse.ArgumentParser, *, jobs: str, out: str) -> None:

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from loaderproof.harness import census, stacks
 from loaderproof.harness.clock import Clock
 from loaderproof.harness.nemesis import Nemesis
+from loaderproof.harness.roster import Roster
 from loaderproof.harness.sandbox import Sandbox
 from loaderproof.harness.spec import TrialSpec
 from loaderproof.harness.stage import Stage, TrialOverError, Visitor
@@ -53,6 +54,7 @@ class Keeper:
         self._tree = Tree(sandbox.open_proc(), trainer)
         self._stage = Stage(self._tree, sandbox, Clock(spec.floor))
         self._nemesis = Nemesis(self._stage, spec.seed)
+        self._roster = Roster()
         self._fired: collections.Counter[int] = collections.Counter()
         self._visits: collections.Counter[tuple[str, int | None]] = collections.Counter()
         self._patience = spec.patience
@@ -85,7 +87,8 @@ class Keeper:
         self._stderr_reader.join(_PATIENCE_SECONDS)
         self._record_steps_not_taken()
         stderr = self._stderr[: None if ran_its_course else noise].decode(errors="replace")
-        connection.sendall(plain.dumps(History(tuple(stage.events), stderr)))
+        lives = self._roster.lives(self._tree.role_of)
+        connection.sendall(plain.dumps(History(tuple(stage.events), stderr, lives)))
 
     def _end_faults(self) -> None:
         self._nemesis.end_storms()
@@ -124,6 +127,7 @@ class Keeper:
     def _tick(self) -> None:
         stage = self._stage
         living = self._tree.living()
+        self._roster.call(living, stage.elapsed)
         stage.clock.tick(self._tree.is_busy(living))
         if any(thread.is_alive() for thread in self._steps_running + self._chores_running):
             stage.last_progress = stage.clock.now  # it is we who keep the trial waiting

@@ -102,7 +102,8 @@ class Nemesis:
             "the whole job" if target == "group" else ", ".join(map(self._tree.describe, victims))
         )
         # Recorded first, so that its effects come after it in the history.
-        self._stage.record("fault", f"{action.what} to {whom}", (action.what, target))
+        pids = [victim.pid for victim in victims]
+        self._stage.record("fault", f"{action.what} to {whom}", (action.what, target), pids)
         if target == "group":
             sent = self._tree.send_to_group(number)
         else:
@@ -162,7 +163,7 @@ class Nemesis:
 
     def _hold(self, action: Action, visitor: Visitor) -> None:
         self._require_worker(visitor)
-        self._stage.record("fault", f"a sample blocks in worker {visitor.pid}")
+        self._stage.record("fault", f"a sample blocks in worker {visitor.pid}", (), [visitor.pid])
         self._stage.held.append(Visitor(visitor.pid, visitor.pipe))
         visitor.pipe = None
 
@@ -178,7 +179,8 @@ class Nemesis:
             return
         self._require_worker(visitor)
         victims = self._find("self", visitor)
-        self._stage.record("fault", f"worker {visitor.pid} {_FATAL_ERRANDS[action.what]}")
+        text = f"worker {visitor.pid} {_FATAL_ERRANDS[action.what]}"
+        self._stage.record("fault", text, (), [visitor.pid])
         visitor.release(action.what)
         self._await_effect(victims)
 

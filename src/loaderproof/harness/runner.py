@@ -122,11 +122,13 @@ class Runner:
         finally:
             pool.shutdown()
 
-    def run_scripts(self, scripts: Sequence[Script], jobs: int) -> list[History]:
-        work = [functools.partial(self.run_script, script) for script in scripts]
+    def in_order(self, work: Sequence[Callable[[], T]], jobs: int) -> list[T]:
         with contextlib.closing(self.in_parallel(work, jobs)) as finishing:
-            histories = dict(finishing)
-        return [histories[position] for position in range(len(scripts))]
+            results = dict(finishing)
+        return [results[position] for position in range(len(work))]
+
+    def run_scripts(self, scripts: Sequence[Script], jobs: int) -> list[History]:
+        return self.in_order([functools.partial(self.run_script, s) for s in scripts], jobs)
 
     def run_all(
         self, cases: Sequence[tuple[Subject, Scenario]], seeds: Sequence[int], jobs: int

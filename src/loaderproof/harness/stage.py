@@ -57,15 +57,17 @@ class Stage:
         self.over = threading.Event()
         self._began = time.monotonic()
 
+    @property
+    def elapsed(self) -> float:
+        return round(time.monotonic() - self._began, 4)
+
     def record(
         self, kind: Kind, text: str = "", details: Iterable[str] = (), numbers: Iterable[int] = ()
     ) -> None:
         self.add(Event(kind, text, tuple(numbers), tuple(details)))
 
     def add(self, event: Event) -> None:
-        self.events.append(
-            dataclasses.replace(event, time=round(time.monotonic() - self._began, 4))
-        )
+        self.events.append(dataclasses.replace(event, time=self.elapsed))
         self.kinds_seen.add(event.kind)
         if event.kind not in ("log", "worker"):  # a loader can warn and respawn for ever
             self.last_progress = self.clock.now

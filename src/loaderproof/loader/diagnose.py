@@ -47,8 +47,15 @@ class OomWatch:
 
 
 def _brief(value: Any) -> str:
-    text = repr(value)
+    try:
+        text = repr(value)
+    except Exception:
+        text = object.__repr__(value)
     return text if len(text) <= 200 else text[:200] + "…"
+
+
+def describe_index(index: Any) -> str:
+    return f"in the sample at index {_brief(index)}"
 
 
 def describe_place(job: Job, task: int, position: int, indices: Any) -> str:
@@ -59,7 +66,7 @@ def describe_place(job: Job, task: int, position: int, indices: Any) -> str:
         return "while preparing a batch" if whole else f"in sample {position} of its stream"
     if position == WHOLE_BATCH:
         return f"while preparing the batch of indices {_brief(indices)}"
-    return f"in the sample at index {_brief(list(indices)[position] if job.batched else indices)}"
+    return describe_index(list(indices)[position] if job.batched else indices)
 
 
 def common_position(deaths: Sequence[Death]) -> int:

@@ -13,6 +13,8 @@ import traceback
 import types
 from typing import Any
 
+from loaderproof.loader import diagnose
+
 _Value = tuple[bytes | None, str]  # its pickle, if it has one, and its repr
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 500
@@ -112,7 +114,7 @@ def label(error: BaseException, index: object) -> None:
 
 def describe_sample(error: BaseException) -> str:
     known = "sample_index" in vars(error)
-    return f", in the sample at index {_brief.repr(vars(error)['sample_index'])}" if known else ""
+    return f", {diagnose.describe_index(vars(error)['sample_index'])}" if known else ""
 
 
 @dataclasses.dataclass(frozen=True)

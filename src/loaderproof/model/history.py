@@ -22,7 +22,7 @@ Kind = Literal[
     "exiting",
     "sites",  # details: where a sweep could inject, each as "VISITS SITE"
     # About faults:
-    "fault",  # one landed; details: the signal and its target, if any
+    "fault",  # one landed; details: the signal and its target, if any; numbers: whom it hit
     "hit",  # it was the schedule's pinpoint
     "missed",  # one did not land
     "unavailable",  # one can't be injected on this machine
@@ -45,9 +45,26 @@ class Event:
 
 
 @dataclasses.dataclass(frozen=True)
+class Life:
+    """A process, as far as the keeper saw it. It looks fifty times a second."""
+
+    pid: int
+    role: str
+    name: str
+    first_seen: float
+    last_seen: float
+
+
+@dataclasses.dataclass(frozen=True)
 class History:
     events: tuple[Event, ...]
     stderr: str = ""
+    lives: tuple[Life, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        times = [event.time for event in self.events] + [life.last_seen for life in self.lives]
+        return max(times, default=0)
 
     def of(self, *kinds: Kind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]

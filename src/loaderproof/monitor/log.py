@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from loaderproof.messages import too_new
 from loaderproof.monitor.fields import Reading
 
 VERSION = 1
@@ -45,10 +46,7 @@ def decode(line: str | bytes) -> Reading | None:
         content.pop(k, None) for k in ("version", "time", "pid", "per_process")
     )
     if type(version) is int and version > VERSION:
-        raise LogError(
-            f"has format version {version}, and this loaderproof reads up to {VERSION}; "
-            "upgrade loaderproof"
-        )
+        raise LogError(too_new(version, VERSION))
     if version != VERSION or not (_is_number(time) and type(pid) is int and type(rows) is list):
         return None
     return Reading(time, pid, {k: v for k, v in content.items() if _is_number(v)}, rows)

@@ -1,16 +1,17 @@
 """One trial, told as plain text."""
 
 import itertools
-import re
 import shlex
 import textwrap
 
 from loaderproof.model.history import Event, History
+from loaderproof.model.ruling import Ruling
 from loaderproof.model.verdict import Requirement, Result, Trial
+from loaderproof.report.markup import capped
 
 _MAX_TIMELINE = 40
 _MAX_STDERR_LINES = 40
-_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_MAX_LINE = 2000
 _PHRASES = {
     "ready": "the subject is imported",
     "epoch": "an epoch begins",
@@ -23,13 +24,13 @@ _PHRASES = {
 }
 
 
-def printable(text: str) -> str:
-    """A subject's output must not be able to drive the terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+def worth_telling(history: History) -> list[Event]:
+    return [event for event in history.events if event.kind not in ("own-child", "sites", "hit")]
 
 
-def _describe(kind: str, run: list[Event]) -> list[tuple[float, str]]:
-    first = run[0]
+def describe(run: list[Event]) -> list[tuple[float, str]]:
+    """Times and lines for events of one kind in a row."""
+    first, kind = run[0], run[0].kind
     if kind in ("batch", "reading"):
         return [(first.time, f"{len(run)} × {kind}")]
     if kind == "worker":
@@ -41,11 +42,10 @@ def _describe(kind: str, run: list[Event]) -> list[tuple[float, str]]:
 
 
 def timeline(history: History) -> list[str]:
-    events = (event for event in history.events if event.kind not in ("own-child", "sites", "hit"))
     lines = [
         f"{time:7.3f} s  {text}"
-        for kind, run in itertools.groupby(events, key=lambda event: event.kind)
-        for time, text in _describe(kind, list(run))
+        for _, run in itertools.groupby(worth_telling(history), key=lambda event: event.kind)
+        for time, text in describe(list(run))
     ]
     if len(lines) > _MAX_TIMELINE:
         half = _MAX_TIMELINE // 2
@@ -63,10 +63,12 @@ def replay_command(result: Result, trial: Trial, requirement: Requirement) -> st
     return shlex.join(words) + f" -- {subject.name}" * is_command
 
 
-def explain(result: Result, trial: Trial, requirement: Requirement) -> str:
+def explain(ruling: Ruling) -> str:
     def section(title: str, lines: list[str]) -> list[str]:
         return [title, textwrap.indent("\n".join(lines), "  ")] if lines else [title]
 
+    result = ruling.result
+    trial = ruling.failed[0] if ruling.failed else result.worst
     parts = [f"{result.scenario.summary}."]
     for finding in trial.findings:
         evidence = [piece.rstrip() for piece in finding.evidence]
@@ -77,5 +79,5 @@ def explain(result: Result, trial: Trial, requirement: Requirement) -> str:
         more = [f"… {hidden} more lines"] if hidden > 0 else []
         parts += section("stderr:", stderr[:_MAX_STDERR_LINES] + more)
     if result.scenario.listed:
-        parts.append(f"replay: {replay_command(result, trial, requirement)}")
-    return printable("\n".join(parts))
+        parts.append(f"replay: {replay_command(result, trial, ruling.requirement)}")
+    return "\n".join(capped(line, _MAX_LINE) for line in "\n".join(parts).split("\n"))

@@ -1,20 +1,25 @@
 """The files that ``check --out`` writes, and that ``replay`` and ``report`` read."""
 
+import contextlib
 import json
 import os
 import re
+import shutil
 import tempfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from loaderproof.messages import too_new
 from loaderproof.model import plain
-from loaderproof.model.verdict import Failure, Requirement, Result, Trial
+from loaderproof.model.ruling import Run
+from loaderproof.model.verdict import Failure, Result, Trial
+from loaderproof.report.markup import capped
 
 RESULTS_VERSION = 1
 FAILURE_VERSION = 2  # which only added fields and words to 1
 _FAILURE_FORMAT = "loaderproof-failure"
+_MAX_SUMMARY = 1000
 
 
 def prepare(*folders: Path) -> None:
@@ -29,7 +34,12 @@ def write_bytes(path: Path, content: bytes) -> None:
     """A write that fails leaves the old file as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # some filesystems report a full disk only now
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -60,23 +70,18 @@ def write_failure(folder: Path, failure: Failure) -> Path:
 
 
 def _summarise(trial: Trial) -> dict[str, Any]:
-    findings = [{"outcome": f.outcome.value, "summary": f.summary} for f in trial.findings]
+    findings = [
+        {"outcome": finding.outcome.value, "summary": capped(finding.summary, _MAX_SUMMARY)}
+        for finding in trial.findings
+    ]
     return {"seed": trial.seed, "outcome": trial.outcome.value, "findings": findings}
 
 
-def write(folder: Path, results: Sequence[Result], requirement: Requirement) -> None:
+def write(folder: Path, run: Run) -> None:
     rows = []
-    for result in results:
-        failed, name = result.failures(requirement), _failure_name(result)
-        if failed:
-            failure = Failure(
-                result.subject,
-                result.scenario,
-                requirement,
-                len(failed),
-                len(result.trials),
-                failed[0],
-            )
+    for ruling in run.rulings:
+        result, name = ruling.result, _failure_name(ruling.result)
+        if failure := ruling.failure:
             write_failure(folder, failure)
         else:
             (folder / name).unlink(missing_ok=True)  # an earlier run's, which no longer holds
@@ -86,12 +91,15 @@ def write(folder: Path, results: Sequence[Result], requirement: Requirement) -> 
                 "subject": result.subject.name,
                 "scenario": result.scenario.name,
                 "outcome": result.outcome.value,
-                "failure": name if failed else None,
+                "standing": ruling.standing.value,
+                "note": capped(ruling.note, _MAX_SUMMARY),
+                "failure": name if failure else None,
                 "trials": [_summarise(trial) for trial in result.trials],
             }
         )
     header = {"format": "loaderproof-results", "version": RESULTS_VERSION}
-    _write_json(folder / "results.json", {**header, "requirement": requirement, "results": rows})
+    measure = {"requirement": run.requirement, "baseline": run.baseline}
+    _write_json(folder / "results.json", {**header, **measure, "results": rows})
 
 
 def read_failure(path: Path) -> Failure:
@@ -108,10 +116,7 @@ def read_failure(path: Path) -> Failure:
         )
     version = content.pop("version", None)
     if type(version) is int and version > FAILURE_VERSION:
-        raise plain.FormatError(
-            f"has format version {version}, and this loaderproof reads up to {FAILURE_VERSION}; "
-            "upgrade loaderproof"
-        )
+        raise plain.FormatError(too_new(version, FAILURE_VERSION))
     try:
         if type(version) is not int or version < 1:
             raise plain.FormatError(f"its version can't be {json.dumps(version)}")

@@ -1,6 +1,5 @@
 """The scorecard and the catalogue, on a terminal or in a log."""
 
-import collections
 import contextlib
 import textwrap
 import threading
@@ -10,9 +9,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
+from loaderproof.model.ruling import Ruling, Run, Standing
 from loaderproof.model.schedule import Scenario
-from loaderproof.model.verdict import Failure, Outcome, Requirement, Result
-from loaderproof.report import failure
+from loaderproof.model.verdict import Failure, Outcome, Result
+from loaderproof.report import failure, scorecard
+from loaderproof.report.markup import printable
 
 _HEARTBEAT_SECONDS = 20
 _STYLES = {
@@ -42,15 +43,7 @@ def print_catalogue(scenarios: Sequence[Scenario]) -> None:
 
 
 def _cell(result: Result) -> Text:
-    text = result.outcome.value
-    if result.outcome.is_unsafe and (kind := result.worst.findings[0].kind):
-        text += ": " + failure.printable(kind[:24])
-    outcomes = {finding.outcome for finding in result.worst.findings}
-    if result.outcome in (Outcome.LEAK, Outcome.NOISE) and Outcome.CLEAN_ERROR in outcomes:
-        text = f"error, then {text}"
-    if result.hits < len(result.trials):
-        text += f" ({result.hits} of {len(result.trials)})"
-    return Text(text, _STYLES.get(result.outcome, "red"))
+    return Text(scorecard.label(result), _STYLES.get(result.outcome, "red"))
 
 
 @contextlib.contextmanager
@@ -88,63 +81,48 @@ def heartbeat(describe: Callable[[], str]) -> Iterator[None]:
 
 
 def print_rows(rows: Sequence[Sequence[str]]) -> None:
-    _print_table(_console(), [[Text(failure.printable(cell)) for cell in row] for row in rows])
+    _print_table(_console(), [[Text(printable(cell)) for cell in row] for row in rows])
 
 
-def print_failure(title: str, result: Result, requirement: Requirement, notes: list[str]) -> None:
+def print_failure(title: str, ruling: Ruling, notes: Sequence[str] = ()) -> None:
     console = _console()
-    console.print(failure.printable(title), style="red")
-    story = failure.explain(result, result.failures(requirement)[0], requirement)
-    console.print(textwrap.indent("\n".join([story, *notes]), "  "))
+    console.print(printable(title), style="red")
+    console.print(textwrap.indent("\n".join([failure.explain(ruling), *notes]), "  "))
     console.print()
 
 
-def print_details(results: Sequence[Result], requirement: Requirement) -> None:
-    for result in results:
-        if failed := result.failures(requirement):
-            rate = f" in {len(failed)} of {len(result.trials)} trials" * (len(result.trials) > 1)
-            title = f"FAILED {result.scenario.name}: {result.subject.name}{rate}"
-            print_failure(title, result, requirement, [])
+def print_details(rulings: Sequence[Ruling]) -> None:
+    for ruling in rulings:
+        if ruling.standing in (Standing.FAILED, Standing.UNCONFIRMED):
+            result, count = ruling.result, len(ruling.result.trials)
+            rate = f" in {len(ruling.failed)} of {count} trials" * (count > 1)
+            title = f"{ruling.standing.name} {result.scenario.name}: {result.subject.name}{rate}"
+            print_failure(title, ruling)
 
 
-def _totals(results: Sequence[Result]) -> list[str]:
-    counts = collections.Counter(result.outcome for result in results)
-    judged = len(results) - counts[Outcome.NOT_APPLICABLE]
-    safe = counts[Outcome.RECOVERED] + counts[Outcome.CLEAN_ERROR]
-    possible = [
-        result.outcome
-        for result in results
-        if result.scenario.recoverable and result.outcome is not Outcome.NOT_APPLICABLE
-    ]
-    return [f"{safe} of {judged}", f"{possible.count(Outcome.RECOVERED)} of {len(possible)}"]
-
-
-def print_scorecard(results: Sequence[Result]) -> None:
+def print_scorecard(rulings: Sequence[Ruling]) -> None:
     console = _console()
-    subjects = dict.fromkeys(result.subject for result in results)
-    scenarios = dict.fromkeys(result.scenario for result in results)
-    cells = {(result.scenario.name, result.subject): result for result in results}
-    for kind in ("loader", "monitor", "command"):
-        columns = [subject for subject in subjects if subject.kind == kind]
-        names = [scenario.name for scenario in scenarios if scenario.kind == kind]
-        if not columns or not names:
-            continue
-        titles = ("as it is", "hardened") if kind == "command" else [s.name for s in columns]
-        rows = [[Text(title, "bold") for title in ("scenario", *titles[: len(columns)])]]
-        rows += [[Text(name), *(_cell(cells[name, s]) for s in columns)] for name in names]
-        totals = [_totals([cells[name, subject] for name in names]) for subject in columns]
-        for total in zip(("safe", "recovered, where possible"), *totals, strict=True):
-            rows.append([Text(cell, "bold") for cell in total])
+    for table in scorecard.tables(rulings):
+        rows = [[Text(title, "bold") for title in ("scenario", *table.titles)]]
+        rows += [[Text(name), *(_cell(r.result) for r in row)] for name, row in table.rows.items()]
+        rows += [[Text(c, "bold") for c in (name, *row)] for name, row in table.totals.items()]
         _print_table(console, rows)
         console.print()
-    for result in results:
+    for result in (ruling.result for ruling in rulings):
         if result.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
-            reason = failure.printable(result.worst.findings[0].summary)
+            reason = printable(result.worst.findings[0].summary)
             console.print(_cell(result), f"{result.scenario.name}, {result.subject.name}: {reason}")
 
 
+def print_news(run: Run) -> None:
+    """What differs from the baseline."""
+    print_rows([(r.standing.value, r.result.scenario.name, r.note) for r in run.news])
+    if any(ruling.standing in (Standing.BETTER, Standing.UNLISTED) for ruling in run.news):
+        print("'loaderproof check --update-baseline' records what is better or new.")
+
+
 def print_conclusion(text: str, held: bool) -> None:
-    _console().print(failure.printable(text), style="bold green" if held else "bold red")
+    _console().print(printable(text), style="bold green" if held else "bold red")
 
 
 def print_comparison(saved: Failure, result: Result) -> None:
@@ -153,4 +131,4 @@ def print_comparison(saved: Failure, result: Result) -> None:
     console.print("saved:", _cell(before))
     console.print("now:  ", _cell(result))
     if result.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
-        console.print(failure.printable(result.worst.findings[0].summary))
+        console.print(printable(result.worst.findings[0].summary))

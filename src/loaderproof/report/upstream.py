@@ -10,7 +10,7 @@ import sysconfig
 from pathlib import Path
 
 from loaderproof.model.verdict import Failure, Outcome
-from loaderproof.report.failure import printable
+from loaderproof.report.markup import escaped, fenced, printable
 
 _EXPECTED = {
     Outcome.WRONG_DATA: "Every value is right, or an error says that it is not.",
@@ -66,39 +66,28 @@ class Scrubber:
         return printable(text)
 
 
-def _fenced(text: str, language: str = "text") -> str:
-    longest = max((len(run) for run in re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
-    return f"{fence}{language}\n{text.strip()}\n{fence}"
-
-
-def _escaped(text: str) -> str:
-    """One line of prose in which nothing is markup, a mention or a link to an issue."""
-    return re.sub(r"[\\`*_\[\]<>&|~$#@]", lambda m: f"&#{ord(m[0])};", " ".join(text.split()))
-
-
 def write(failure: Failure, evidence: Evidence, scrub: Scrubber) -> str:
     finding = failure.trial.findings[0]
-    situation = _escaped(scrub(failure.scenario.summary))
-    name = _escaped(failure.subject.name.partition(":")[2])
+    situation = escaped(scrub(failure.scenario.summary))
+    name = escaped(failure.subject.name.partition(":")[2])
     parts = [
         f"# {name}: {finding.outcome.value}. {situation}",
         "### 🐛 Describe the bug",
         f"**Situation.** {situation}. The {failure.subject.kind} is `{failure.subject.name}`.",
         f"**Expected.** {_EXPECTED[finding.outcome]}",
         "**Observed.**",
-        _fenced(scrub(f"{finding.outcome.value}: {finding.summary}")),
+        fenced(scrub(f"{finding.outcome.value}: {finding.summary}")),
         f"**Hit rate.** The script below showed it in {evidence.hits} of {evidence.runs} runs, "
         "each in a fresh interpreter. It needs Linux, downloads nothing, and exits 1 on the bug.",
-        _fenced(evidence.script, "python"),
+        fenced(evidence.script, "python"),
         "Its output:",
-        _fenced(scrub(evidence.output)),
+        fenced(scrub(evidence.output)),
     ]
     if finding.outcome is Outcome.HANG and finding.evidence:
         parts += [
             "<details><summary>The stack of every process, from the run that found it</summary>",
-            _fenced(scrub("\n\n".join(finding.evidence))),
+            fenced(scrub("\n\n".join(finding.evidence))),
             "</details>",
         ]
-    parts += ["### Versions", _fenced(scrub(evidence.environment))]
+    parts += ["### Versions", fenced(scrub(evidence.environment))]
     return "\n\n".join(parts) + "\n"

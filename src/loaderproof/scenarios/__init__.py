@@ -1,9 +1,9 @@
 """The catalogue."""
 
-import difflib
 import fnmatch
 from collections.abc import Collection, Sequence
 
+from loaderproof.messages import hint
 from loaderproof.model.schedule import Scenario, SubjectKind
 from loaderproof.scenarios import data, kills, proc, resources, shutdown, signals
 
@@ -35,8 +35,7 @@ def select(
             raise NoMatchError(f"{pattern!r} matches only {kind} scenarios, and no {kind} is named")
         names = [scenario.name for scenario in pool]
         families = [name.partition("/")[0] + "/*" for name in names]
-        close = difflib.get_close_matches(pattern, names + families, n=1)
         flag = " --command" * ("command" in kinds)
-        hint = f"did you mean {close[0]!r}?" if close else f"see 'loaderproof list{flag}'"
-        raise NoMatchError(f"no scenario matches {pattern!r}; {hint}")
+        advice = hint(pattern, names + families, f"see 'loaderproof list{flag}'")
+        raise NoMatchError(f"no scenario matches {pattern!r}; {advice}")
     return [s for s in pool if not patterns or any(_matches(s, pattern) for pattern in patterns)]

@@ -110,6 +110,14 @@ SCENARIOS = (
         epochs=2,
     ),
     scenario(
+        "shutdown/ctrl-c-as-descriptors-open",
+        "In each of 16 epochs, Ctrl+C comes just as another descriptor has been opened",
+        at("start", trainer_does("interrupt-openings")),
+        catches_interrupt=True,
+        epochs=16,
+        batches=4,
+    ),
+    scenario(
         "shutdown/break-on-slow-sample",
         "The loop is left while a worker is inside a slow sample",
         _SLOW_SAMPLE,

@@ -1,7 +1,6 @@
 """Runs generated schedules, and turns each new kind of failure into a small, confirmed one."""
 
 import collections
-import contextlib
 import dataclasses
 import itertools
 import math
@@ -68,8 +67,7 @@ class Fuzzer:
                     return
                 self._try(sketch)
 
-        with contextlib.closing(self._runner.in_parallel([search] * jobs, jobs)) as searchers:
-            list(searchers)
+        self._runner.in_order([search] * jobs, jobs)
 
     def _symptoms(self, scenario: Scenario, trial: Trial) -> dict[str, Trial]:
         """Every finding counts, so that a bug that is always there can't hide another."""

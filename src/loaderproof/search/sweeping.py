@@ -61,6 +61,10 @@ def _plot(kind: SweepKind, name: str, pinpoint: Pinpoint) -> Scenario:
     return dataclasses.replace(plain, schedule=schedule, listed=False)
 
 
+def plainest_survey(kind: SweepKind) -> Scenario:
+    return _plot(kind, "epoch", Pinpoint(kind))
+
+
 class Sweep:
     def __init__(self, runner: Runner, subject: Subject, kind: SweepKind, jobs: int) -> None:
         self._runner = runner

@@ -10,6 +10,7 @@ from pathlib import Path
 from loaderproof.harness import sandbox
 from loaderproof.harness.probe.children import Children
 from loaderproof.harness.probe.link import Link
+from loaderproof.harness.probe.openings import Openings
 from loaderproof.linux import privileges
 
 _MAX_DESCRIPTORS = 4096
@@ -26,6 +27,7 @@ def _can_read(path: str) -> bool:
 class Errands:
     def __init__(self, link: Link) -> None:
         self.children = Children(link)
+        self.openings: Openings | None = None
         self._link = link
         self._trainer = os.getpid()
         self._hoard: list[int] = []
@@ -96,6 +98,9 @@ class Errands:
         self._link.emit("fault", f"fork {pid} inherits the iterator and exits normally")
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, 0)
+
+    def _interrupt_openings(self) -> None:
+        self.openings = Openings(self._link)
 
     def _fill_descriptors(self) -> None:
         try:

@@ -27,7 +27,7 @@ _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _SITES_PER_EVENT = 200
 
 
-class _InterruptWhenDropped:
+class InterruptWhenDropped:
     __del__ = staticmethod(functools.partial(libc["raise"], int(signal.SIGINT)))
 
 
@@ -42,7 +42,7 @@ def _is_standard(path: str) -> bool:
     return path.startswith("<") or (path.startswith(_STDLIB) and "-packages" not in path)
 
 
-def _site(frame: FrameType | None) -> str:
+def site_of(frame: FrameType | None) -> str:
     """A line of the standard library comes with the one that called for it. Empty for our own."""
     inner = ""
     while frame:
@@ -56,7 +56,7 @@ def _site(frame: FrameType | None) -> str:
     return inner
 
 
-def _is_the_subjects(frame: FrameType) -> bool:
+def is_the_subjects(frame: FrameType) -> bool:
     """The subject's code is what the loop's own lines call, directly or by dropping an object."""
     caller: FrameType | None = frame
     while caller and not caller.f_code.co_filename.startswith(_PROBE):
@@ -97,14 +97,14 @@ class LineSweep:
                 self._link.emit("sites", details=sites[start : start + _SITES_PER_EVENT])
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
-        return self._on_line if _is_the_subjects(frame) and _site(frame) else None
+        return self._on_line if is_the_subjects(frame) and site_of(frame) else None
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         if event != "line":
             return self._on_line
         if os.getpid() != self._trainer:
             return sys.settrace(None)
-        site = f"{self.phase}: {_site(frame)}"
+        site = f"{self.phase}: {site_of(frame)}"
         self._visits[site] += 1
         assert self._pinpoint
         if (site, self._visits[site]) != (self._pinpoint.site, self._pinpoint.visit):
@@ -112,7 +112,7 @@ class LineSweep:
         sys.settrace(None)
         self._link.emit("fault", f"SIGINT in {site}", details=("SIGINT", "trainer"))
         self._link.emit("hit")
-        _ = _InterruptWhenDropped()
+        _ = InterruptWhenDropped()
         return None
 
     def _hush(self) -> None:
@@ -128,6 +128,6 @@ class LineSweep:
         if not hasattr(self._thread, "id"):
             self._identify()
         if thread := self._thread.id:
-            site = _site(frame.f_back if event == "return" else frame)
+            site = site_of(frame.f_back if event == "return" else frame)
             self._board.show(thread, site.encode(errors="replace"))
         return self._show

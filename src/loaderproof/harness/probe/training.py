@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import random
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -58,6 +59,8 @@ class Training:
         self._kept: collections.deque[tuple[list[int], Any]] = collections.deque()
         self._interrupt_reported = False
         torch.multiprocessing.set_sharing_strategy(workload.sharing)
+        if sys.version_info >= (3, 14) and not multiprocessing.get_start_method(allow_none=True):
+            multiprocessing.set_start_method("fork")  # so that a scenario means the same everywhere
         if workload.start_method == "forkserver":  # or each worker would import torch
             multiprocessing.set_forkserver_preload([samples.__name__])
         self._sweep = lines.LineSweep(link)
@@ -142,6 +145,8 @@ class Training:
         try:
             handover = workload.consumer == "handover"
             self._sweep.phase = "start-up"
+            if self._errands.openings:
+                self._errands.openings.await_next()
             batches = _in_thread(lambda: iter(self._loader)) if handover else iter(self._loader)
             assert batches is not None
             for _ in range(break_after or 2 * workload.batches):
@@ -160,6 +165,8 @@ class Training:
             raise
         finally:
             self._sweep.phase = "teardown"
+            if self._errands.openings:
+                sys.setprofile(None)
             batches = None  # as a for loop drops its iterator, however it is left
 
     def _consume(self, batch: Any) -> None:

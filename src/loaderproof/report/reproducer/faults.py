@@ -27,6 +27,16 @@ _ERRANDS = {
         with contextlib.suppress(OSError):
             for _ in range(4096):
                 os.open(os.devnull, os.O_RDONLY)""",
+    "interrupt-openings": """
+        class CtrlC:  # sent as it is dropped, which is after the hook's last line
+            __del__ = staticmethod(functools.partial(libc["raise"], int(signal.SIGINT)))
+        def hook(frame, *_, tried=set(), free=[1 << 20]):
+            os.close(lowest := os.dup(0))
+            opened, free[0], line = lowest > free[0], lowest, (frame.f_code, frame.f_lineno)
+            if opened and os.getpid() == os.getsid(0) and line not in tried and len(tried) < 8:
+                tried.add(line)
+                _ = CtrlC()
+        sys.setprofile(hook)""",
     "lengthen-tmpdir": """
         os.environ["TMPDIR"] = tempfile.tempdir = os.path.join(tmp, "long" * 40)
         os.mkdir(tempfile.tempdir)""",

@@ -11,9 +11,11 @@ CANNOT_RUN = 2
 _WIDTH = 100
 
 _STANDARD_MODULES = (
-    "atexit contextlib ctypes faulthandler fcntl gc mmap os pathlib random re resource select "
-    "shutil signal sys tempfile threading time traceback"
+    "atexit contextlib ctypes faulthandler fcntl functools gc mmap multiprocessing os pathlib "
+    "random re resource select shutil signal sys tempfile threading time traceback"
 )
+
+_FORK = 'multiprocessing.set_start_method("fork", force=True)  # the default before Python 3.14'
 
 # In the order in which they appear. One is included if the script mentions its name.
 _HELPERS = {
@@ -133,6 +135,8 @@ class Source:
             if _mentions(text, name, r"[\[(.,]") and not (name == "libc" and self.isolated):
                 gap = "\n\n" if text.startswith(("def ", "class ")) or "def " in helper else "\n"
                 text = "\n".join(lines(helper)) + gap + text
+        if self.failure.subject.kind == "loader" and not spawns:
+            text = f"{_FORK}\n\n{text}"
         preamble = ["", *lines(_ISOLATION), ""] if self.isolated else []
         if spawns and preamble:  # a worker runs this file again
             preamble = ["", *block('if __name__ == "__main__":', preamble[1:])]

@@ -1,7 +1,9 @@
+"""The catalogue as tests. Where ci/gate runs, it covers these, and `--ignore` spares the time."""
+
 import pytest
 
 
-@pytest.mark.loaderproof(loader="loaderproof:DataLoader", only="proc/*", require="recovery")
+@pytest.mark.loaderproof(loader="loaderproof:DataLoader", require="recovery")
 def test_loader(fault_trial):
     fault_trial.check()
 

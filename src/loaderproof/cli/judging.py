@@ -1,0 +1,39 @@
+"""What ``check`` and ``replay`` share: running scenarios, and ending on their rulings."""
+
+import contextlib
+from collections.abc import Sequence
+
+from loaderproof.cli.usage import Status
+from loaderproof.harness.runner import Runner
+from loaderproof.model.ruling import Run, Standing
+from loaderproof.model.schedule import Scenario, Subject
+from loaderproof.model.verdict import Result
+from loaderproof.report import terminal
+
+_STATUSES = {Standing.FAILED: Status.FAILED, Standing.UNJUDGED: Status.UNJUDGED}
+
+
+def run_trials(
+    runner: Runner,
+    subjects: Sequence[Subject],
+    selected: Sequence[Scenario],
+    seeds: range,
+    jobs: int,
+) -> list[Result]:
+    cases = [
+        (sub, scenario) for scenario in selected for sub in subjects if sub.kind == scenario.kind
+    ]
+    for subject in subjects:
+        runner.admit(subject)
+    results = {}
+    finishing = runner.run_all(cases, seeds, jobs)
+    with terminal.progress(len(cases)) as advance, contextlib.closing(finishing):
+        for result in finishing:
+            results[result.subject, result.scenario] = result
+            advance(result)
+    return [results[case] for case in cases]
+
+
+def conclude(run: Run) -> Status:
+    terminal.print_conclusion(run.conclusion, held=run.standing is Standing.HELD)
+    return _STATUSES.get(run.standing, Status.HELD)

@@ -1,0 +1,1 @@
+"""The regression gate: a project's settings, its baseline, and rulings against that."""

@@ -1,0 +1,101 @@
+"""A baseline on disk. An update changes only the lines that it must, and keeps comments."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from loaderproof.gate import toml
+from loaderproof.gate.toml import ConfigError
+from loaderproof.messages import closest, hint, too_new
+from loaderproof.model.baseline import Baseline, Entry
+from loaderproof.model.verdict import Result
+from loaderproof.report import files
+from loaderproof.scenarios import CATALOGUE
+
+VERSION = 1
+_FORMAT = "loaderproof-baseline"
+_KEYS = ("format", "version", "scenarios")
+_EMPTY = f"""\
+# What each fault scenario is known to end in. `loaderproof check` fails on anything worse.
+# "sometimes" marks a race. Edit it by hand, or run `loaderproof check --update-baseline`.
+format = "{_FORMAT}"
+version = {VERSION}
+
+[scenarios]
+"""
+
+
+def _entry(name: str, value: Any) -> Entry:
+    words = value if isinstance(value, list) else [value]
+    try:
+        if not words or not all(isinstance(word, str) for word in words):
+            raise ValueError(f'it must be as in "recovered" or ["hang", "noise"], not {value!r}')
+        return Entry.parse(words)
+    except ValueError as error:
+        raise ValueError(f"scenario {name!r}: {error}") from error
+
+
+def _check_spelling(names: Sequence[str]) -> None:
+    """A name that is close to none may be the user's own, or a later release's."""
+    listed = [scenario.name for scenario in CATALOGUE]
+    lacking = [name for name in listed if name not in names]
+    for name in names:
+        if name not in listed and (near := closest(name, lacking, cutoff=0.9)):
+            raise ValueError(f"there is no scenario {name!r}; did you mean {near!r}?")
+
+
+def _entries(path: Path, document: tomlkit.TOMLDocument) -> Baseline:
+    content = document.unwrap()
+    if content.get("format") != _FORMAT:
+        raise ConfigError(f'{path} is not a baseline: it lacks the line format = "{_FORMAT}"')
+    version = content.get("version")
+    if type(version) is int and version > VERSION:
+        raise ConfigError(f"{path} {too_new(version, VERSION)}")
+    try:
+        for key in content.keys() - _KEYS:
+            advice = hint(key, _KEYS, "scenarios go below [scenarios]")
+            raise ValueError(f"there is no key {key!r}; {advice}")
+        if type(version) is not int or version < 1:
+            raise ValueError(f"version must be {VERSION}, not {version!r}")
+        if not isinstance(content.get("scenarios"), dict):
+            raise ValueError("it has no table [scenarios]")
+        _check_spelling(list(content["scenarios"]))
+        return {name: _entry(name, value) for name, value in content["scenarios"].items()}
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from error
+
+
+def read(path: Path) -> Baseline:
+    if not os.path.lexists(path):
+        raise ConfigError(f"there is no baseline {path}; 'check --update-baseline' writes one")
+    return _entries(path, toml.parse(path, toml.read_text(path)))
+
+
+def _document(path: Path) -> tomlkit.TOMLDocument:
+    text = toml.read_text(path) if os.path.exists(path) else ""
+    return toml.parse(path, text if text.strip() else _EMPTY)
+
+
+def prepare(path: Path) -> None:
+    """Fail now, rather than after the run, if it can't be updated."""
+    _entries(path, _document(path))
+    files.prepare(path.resolve().parent)
+
+
+def update(path: Path, results: Sequence[Result]) -> list[tuple[str, Entry | None, Entry]]:
+    """Gives each scenario that changed, with its old entry and its new one."""
+    document = _document(path)
+    before, changes = _entries(path, document), []
+    for result in results:
+        name = result.scenario.name
+        entry = Entry.observed(result.trials, before.get(name))
+        if entry != before.get(name):
+            words = entry.words
+            document["scenarios"][name] = words if len(words) > 1 else words[0]
+            changes.append((name, before.get(name), entry))
+    if changes:
+        files.write_text(path.resolve(), tomlkit.dumps(document))
+    return changes

@@ -1,0 +1,138 @@
+"""What to check, from ``[tool.loaderproof]`` and from the flags or the marker that override it."""
+
+import dataclasses
+import os
+import typing
+from pathlib import Path
+from typing import Any
+
+from loaderproof.gate import toml
+from loaderproof.gate.toml import ConfigError
+from loaderproof.messages import closest, hint
+from loaderproof.model.schedule import Subject
+from loaderproof.model.verdict import Requirement
+
+_TABLE = "loaderproof"
+_SUBJECTS = ("loader", "monitor", "compare_loader", "compare_monitor")
+
+
+def _subjects(loaders: tuple[str, ...], monitors: tuple[str, ...]) -> list[Subject]:
+    named = [Subject("loader", n) for n in loaders] + [Subject("monitor", n) for n in monitors]
+    return list(dict.fromkeys(named))
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What is not set is empty or None."""
+
+    loader: tuple[str, ...] = ()
+    monitor: tuple[str, ...] = ()
+    compare_loader: tuple[str, ...] = ()
+    compare_monitor: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    trials: int | None = None
+    seed: int | None = None
+    jobs: int | None = None
+    require: Requirement | None = None
+    baseline: Path | None = None
+    out: Path | None = None
+
+    @classmethod
+    def checked(cls, values: dict[str, Any], folder: Path) -> "Settings":
+        """From values as a user writes them. Paths start at ``folder``."""
+        given = {name: value for name, value in values.items() if value is not None}
+        settings = cls(**{name: _convert(name, value, folder) for name, value in given.items()})
+        if settings.baseline and settings.require:
+            raise ConfigError("a baseline takes the place of 'require'; give one of the two")
+        return settings
+
+    @property
+    def judged(self) -> list[Subject]:
+        return _subjects(self.loader, self.monitor)
+
+    @property
+    def compared(self) -> list[Subject]:
+        return _subjects(self.compare_loader, self.compare_monitor)
+
+    def seeds(self, trials: int | None = None) -> range:
+        first = self.seed or 0
+        return range(first, first + (trials or self.trials or 1))
+
+    def over(self, table: "Settings") -> "Settings":
+        """These settings, with the table's where these are silent."""
+        if table.judged and not set(self.judged) <= set(table.judged):
+            return self  # the table is about something else
+        is_narrowed = 0 < len(self.judged) < len(table.judged)
+        dropped = [*_SUBJECTS, "only"] * is_narrowed
+        dropped += ["baseline", "require"] * bool(self.baseline or self.require)
+        kept = {name: value for name, value in vars(table).items() if name not in dropped}
+        given = {name: value for name, value in vars(self).items() if value not in (None, ())}
+        return Settings(**kept | given)
+
+
+NAMES = tuple(field.name for field in dataclasses.fields(Settings))
+
+
+def _convert(name: str, value: Any, folder: Path) -> Any:
+    if name in (*_SUBJECTS, "only"):
+        words = tuple(value) if isinstance(value, list | tuple) else (value,)
+        for word in words if name in _SUBJECTS else ():
+            Subject("loader", word)
+        if all(isinstance(word, str) for word in words):
+            return words
+        expected = "a glob or a list of them"
+    elif name == "require":
+        if value in typing.get_args(Requirement):
+            return value
+        expected = "'safety' or 'recovery'"
+    elif name in ("baseline", "out"):
+        if isinstance(value, str | os.PathLike) and str(value) and "\0" not in str(value):
+            return folder / os.path.expanduser(value)
+        expected = "a path"
+    else:
+        least = int(name != "seed")
+        if hasattr(value, "__index__") and least <= value < 2**64:
+            return int(value)
+        expected = f"a whole number of {least} or more"
+    raise ConfigError(f"{name.replace('_', '-')} must be {expected}, not {value!r}")
+
+
+def _table_in(path: Path) -> dict[str, Any]:
+    try:
+        tools = toml.parse(path, toml.read_text(path)).unwrap().get("tool")
+    except ConfigError:
+        if os.access(path, os.R_OK) and f"tool.{_TABLE}".encode() in _without_nuls(path):
+            raise
+        return {}  # its faults are no business of ours
+    tools = tools if isinstance(tools, dict) else {}
+    if _TABLE not in tools and (near := closest(_TABLE, tools, cutoff=0.85)):
+        raise ConfigError(f"{path} has [tool.{near}]; did you mean [tool.{_TABLE}]?")
+    table = tools.get(_TABLE, {})
+    if not isinstance(table, dict):
+        raise ConfigError(f"{path}: tool.{_TABLE} must be a table")
+    return table
+
+
+def _without_nuls(path: Path) -> bytes:
+    """So that a name can be found in UTF-16 too."""
+    return path.read_bytes().replace(b"\0", b"")
+
+
+def of_project(start: Path | None = None) -> Settings:
+    """From the nearest pyproject.toml in or above ``start``, by default the working folder."""
+    start = start or Path.cwd()
+    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
+    found = next(filter(os.path.isfile, candidates), None)
+    if found is None:
+        return Settings()
+    path = Path(os.path.relpath(found))
+    table, keys = _table_in(path), [name.replace("_", "-") for name in NAMES]
+    try:
+        for key in table.keys() - keys:
+            raise ConfigError(f"there is no key {key!r}; {hint(key, keys)}")
+        for key, value in table.items():
+            if isinstance(value, bool):
+                raise ConfigError(f"{key} can't be {str(value).lower()}")
+        return Settings.checked({k.replace("-", "_"): v for k, v in table.items()}, path.parent)
+    except ValueError as error:
+        raise ConfigError(f"{path}, [tool.{_TABLE}]: {error}") from error

@@ -1,0 +1,28 @@
+"""Reads the TOML files that users edit."""
+
+from pathlib import Path
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+
+class ConfigError(ValueError):
+    """In words for the user."""
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path} can't be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8, as TOML must be; save it as that") from error
+
+
+def parse(path: Path, text: str) -> tomlkit.TOMLDocument:
+    try:
+        return tomlkit.parse(text)
+    except (TOMLKitError, RecursionError) as error:
+        if "\n<<<<<<< " in f"\n{text}":
+            raise ConfigError(f"{path} has an unresolved merge conflict") from error
+        raise ConfigError(f"{path} is not valid TOML: {error}") from error

@@ -1,0 +1,24 @@
+"""Phrases that errors about a user's input share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[close[0]] if close else None
+
+
+def hint(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    choices = list(choices)
+    if close := closest(word, choices):
+        return f"did you mean {close!r}?"
+    return otherwise or f"there are {', '.join(choices)}"
+
+
+def too_new(version: int, newest: int) -> str:
+    return (
+        f"has format version {version}, and this loaderproof reads up to {newest}; "
+        "upgrade loaderproof"
+    )

@@ -1,0 +1,98 @@
+"""What a result means for a run: whether it fails it, and what is worth saying of it."""
+
+import collections
+import dataclasses
+import enum
+from collections.abc import Sequence
+
+from loaderproof.model.verdict import Failure, Outcome, Requirement, Result, Trial
+
+
+class Standing(enum.Enum):
+    HELD = "held"
+    FAILED = "failed"
+    UNJUDGED = "unknown"
+    NOT_APPLICABLE = "not applicable"
+    COMPARED = "compared"  # its subject has no say
+    # Only against a baseline:
+    KNOWN = "known"
+    BETTER = "better"
+    UNCONFIRMED = "unconfirmed"
+    UNLISTED = "not in the baseline"
+
+
+_ALWAYS_COUNTED = (Standing.HELD, Standing.FAILED, Standing.UNJUDGED, Standing.NOT_APPLICABLE)
+NEWS = (
+    Standing.FAILED,
+    Standing.UNJUDGED,
+    Standing.UNCONFIRMED,
+    Standing.BETTER,
+    Standing.UNLISTED,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ruling:
+    result: Result
+    standing: Standing
+    requirement: Requirement  # under which ``failed`` fail again when they are replayed
+    failed: tuple[Trial, ...] = ()  # the one to show comes first
+    note: str = ""
+
+    @classmethod
+    def by_requirement(cls, result: Result, requirement: Requirement) -> "Ruling":
+        if failed := result.failures(requirement):
+            finding = failed[0].findings[0]
+            note = f"{finding.outcome.value}: {finding.summary}"
+            return cls(result, Standing.FAILED, requirement, tuple(failed), note)
+        if result.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
+            reason = result.worst.findings[0].summary
+            return cls(result, Standing(result.outcome.value), requirement, note=reason)
+        return cls(result, Standing.HELD, requirement)
+
+    def without_a_say(self) -> "Ruling":
+        return dataclasses.replace(self, standing=Standing.COMPARED)
+
+    @property
+    def failure(self) -> Failure | None:
+        if not self.failed:
+            return None
+        result, hits = self.result, len(self.failed)
+        return Failure(
+            result.subject,
+            result.scenario,
+            self.requirement,
+            hits,
+            len(result.trials),
+            self.failed[0],
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    rulings: Sequence[Ruling]
+    requirement: Requirement
+    seconds: float
+    baseline: str | None = None  # its file
+
+    @property
+    def counted(self) -> list[Ruling]:
+        return [ruling for ruling in self.rulings if ruling.standing is not Standing.COMPARED]
+
+    @property
+    def news(self) -> list[Ruling]:
+        """The most important first."""
+        return [r for standing in NEWS for r in self.rulings if r.standing is standing]
+
+    @property
+    def standing(self) -> Standing:
+        found = {ruling.standing for ruling in self.rulings}
+        return next((s for s in (Standing.FAILED, Standing.UNJUDGED) if s in found), Standing.HELD)
+
+    @property
+    def conclusion(self) -> str:
+        counts = collections.Counter(ruling.standing for ruling in self.counted)
+        names = ", ".join(dict.fromkeys(ruling.result.subject.name for ruling in self.counted))
+        tally = [f"{counts[s]} {s.value}" for s in Standing if counts[s] or s in _ALWAYS_COUNTED]
+        measure = f"against {self.baseline}" if self.baseline else f"requiring {self.requirement}"
+        return f"{names}: {', '.join(tally)} ({measure}, {self.seconds:.0f} s)"

@@ -1,0 +1,62 @@
+"""Results laid out as tables, whatever shows them."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+
+from loaderproof.model.ruling import Ruling
+from loaderproof.model.verdict import Outcome, Result
+from loaderproof.report.markup import printable
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    titles: list[str]  # one for each subject
+    rows: dict[str, list[Ruling]]  # by scenario
+    totals: dict[str, list[str]]
+
+
+def label(result: Result) -> str:
+    text = result.outcome.value
+    if result.outcome.is_unsafe and (kind := result.worst.findings[0].kind):
+        text += ": " + printable(kind[:24])
+    outcomes = {finding.outcome for finding in result.worst.findings}
+    if result.outcome in (Outcome.LEAK, Outcome.NOISE) and Outcome.CLEAN_ERROR in outcomes:
+        text = f"error, then {text}"
+    if result.hits < len(result.trials):
+        text += f" ({result.hits} of {len(result.trials)})"
+    return text
+
+
+def _safe(results: Sequence[Result]) -> str:
+    counts = collections.Counter(result.outcome for result in results)
+    safe = counts[Outcome.RECOVERED] + counts[Outcome.CLEAN_ERROR]
+    return f"{safe} of {len(results) - counts[Outcome.NOT_APPLICABLE]}"
+
+
+def _recovered(results: Sequence[Result]) -> str:
+    possible = [
+        result.outcome
+        for result in results
+        if result.scenario.recoverable and result.outcome is not Outcome.NOT_APPLICABLE
+    ]
+    return f"{possible.count(Outcome.RECOVERED)} of {len(possible)}"
+
+
+def tables(rulings: Sequence[Ruling]) -> list[Table]:
+    """One for each kind of subject."""
+    found = []
+    for kind in ("loader", "monitor", "command"):
+        rows: dict[str, list[Ruling]] = {}
+        for ruling in rulings:
+            if ruling.result.subject.kind == kind:
+                rows.setdefault(ruling.result.scenario.name, []).append(ruling)
+        columns = [[r.result for r in column] for column in zip(*rows.values(), strict=True)]
+        names = [printable(column[0].subject.name) for column in columns]
+        titles = ["as it is", "hardened"][: len(names)] if kind == "command" else names
+        totals = {
+            "safe": list(map(_safe, columns)),
+            "recovered, where possible": list(map(_recovered, columns)),
+        }
+        found += [Table(titles, rows, totals)] * bool(rows)
+    return found

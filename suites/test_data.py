@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.mark.loaderproof(loader="loaderproof:DataLoader", only="data/*", require="recovery")
-def test_loader(fault_trial):
-    fault_trial.check()
