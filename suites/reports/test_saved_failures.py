@@ -6,6 +6,7 @@ import pytest
 
 from fixtures.checks import ROOT
 from loaderproof.cli import main
+from loaderproof.model.plain import to_plain
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import files
 
@@ -39,6 +40,22 @@ def test_version_1_opens_whole(tmp_path, encoding):
     assert failure.scenario.name == "kill/worker-starting"
     assert failure.trial.outcome is Outcome.CLEAN_ERROR
     assert len(failure.trial.history.events) == len(stored["trial"]["history"]["events"])
+
+
+def test_version_2_opens_whole():
+    path = STORED.with_name("failure-v2.json")
+    stored = json.loads(path.read_text())
+    read = {"format": "loaderproof-failure", "version": 2, **to_plain(files.read_failure(path))}
+    assert holds(read, stored)
+
+
+def holds(read, stored):
+    """All that was stored, and perhaps defaults for fields that came later."""
+    if isinstance(stored, dict):
+        return all(holds(read[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return all(holds(*pair) for pair in zip(read, stored, strict=True))
+    return read == stored
 
 
 BAD_FILES = {
