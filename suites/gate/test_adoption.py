@@ -40,7 +40,7 @@ def test_gate_is_red_only_for_what_got_worse(tmp_path, monkeypatch, capsys):
     ship("skips_dead_workers_batch")
     assert main(["check"]) == 1
     out = capsys.readouterr().out
-    assert "wrong data: lost in 1 of 1 trials; the baseline has leak: descriptors" in out
+    assert "wrong data: changed in 1 of 1 trials; the baseline has leak: descriptors" in out
     assert "no longer leak: descriptors" in out
     rows = json.loads(Path("out/results.json").read_text())["results"]
     assert [row["standing"] for row in rows] == ["better", "failed"]
