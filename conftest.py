@@ -1,19 +1,27 @@
 import functools
+import multiprocessing
 import os
+import subprocess
+import sys
 import types
 
 import pytest
 
-from loaderproof.harness import sandbox
 from loaderproof.harness.launcher import Launcher
 
 # Tests run side by side, where OpenMP's spinning threads make some ten times as slow.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+multiprocessing.set_start_method("fork", force=True)  # which Python 3.14 no longer defaults to
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("fixtures.checks")
 
-_why_no_namespaces = functools.cache(sandbox.why_no_namespaces)
+
+@functools.cache
+def _why_no_namespaces():
+    """Asked of a process without torch, as the zygote does."""
+    program = "from loaderproof.harness.sandbox import *; print(why_no_namespaces() or '')"
+    return subprocess.check_output([sys.executable, "-c", program], text=True).strip()
 
 
 @pytest.fixture(scope="session")

@@ -45,6 +45,8 @@ def rule(known, first, runner=None, *, has_known_bugs=False):
         (f"{LEAK}, noise", LEAK, "better"),
         ("hang", ERROR, "better"),
         ("hang", "", "better"),
+        ("hang", f"hang + {LEAK}", "known"),
+        ("hang", LEAK, "failed"),
         ("hang", "wrong data: lost", "failed"),
         ("abort: exception", "abort: OSError", "known"),
         ("abort: exception", "abort: SIGSEGV", "failed"),

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -17,6 +18,7 @@ import torch
 from fixtures.checks import assert_same
 from fixtures.datasets import Augmented, Made
 from loaderproof import DataLoader
+from loaderproof.linux import openmp
 from loaderproof.loader import interrupts
 
 PIDS = Made(50, lambda _: os.getpid())
@@ -194,3 +196,16 @@ def test_interrupt_at_any_point_of_next_never_skips_or_changes_a_batch():
         signal.signal(signal.SIGINT, previous)
     assert first is not None
     assert resumed > point / 2 > 25
+
+
+def test_no_file_of_openmp_is_left_in_dev_shm():
+    def files_of(pid):
+        return list(Path("/dev/shm").glob(f"{openmp.FILE_PREFIX}{pid}_*"))
+
+    if not files_of(os.getpid()):
+        pytest.skip("this build of torch does not load LLVM's OpenMP")
+    with DataLoader(range(2), num_workers=2, persistent_workers=True) as loader:
+        assert len(list(loader)) == 2
+        ours = [w.pid for w in loader._iterator._workers]
+        ours += [psutil.Process(ours[0]).ppid()]
+    assert [path for pid in ours for path in files_of(pid)] == []

@@ -5,6 +5,7 @@ import os
 
 from loaderproof.harness.sandbox import Sandbox
 from loaderproof.harness.tree import Tree
+from loaderproof.linux import openmp
 
 Census = dict[str, list[str]]
 
@@ -12,10 +13,12 @@ Census = dict[str, list[str]]
 def take(tree: Tree, sandbox: Sandbox, probe_pipe: int | None = None) -> Census:
     """``probe_pipe`` is the one on which the trainer waits meanwhile, and is not counted."""
     processes = tree.of_subject()
+    # OpenMP's files depend on the build of torch, and not on the subject.
+    in_shm = [n for n in sandbox.shm_files(tree.ever_seen) if not n.startswith(openmp.FILE_PREFIX)]
     census = {
         "processes": [tree.describe(stat) for stat in processes if not stat.is_zombie],
         "zombies": [tree.describe(stat) for stat in processes if stat.is_zombie],
-        "shared memory": [f"/dev/shm/{name}" for name in sandbox.shm_files(tree.ever_seen)],
+        "shared memory": [f"/dev/shm/{name}" for name in in_shm],
         "temp files": [f"$TMPDIR/{name}" for name in sandbox.temp_files()],
     }
     if tree.trainer and tree.trainer_status is None:

@@ -6,7 +6,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from loaderproof.linux import namespaces, privileges
+from loaderproof.linux import namespaces, openmp, privileges
 from loaderproof.linux.procfs import ProcFS
 
 LONG_NAME = "long" * 40  # of the folder inside TMPDIR that a fault moves it to
@@ -108,11 +108,11 @@ class Sandbox:
         return sorted(str(path.relative_to(self.tmpdir)) for path in _leaves(self.tmpdir))
 
     def shm_files(self, pids: set[int]) -> list[str]:
-        """The trial's files. In a shared /dev/shm only torch's, named after a pid, can be told."""
+        """The trial's files. In a shared /dev/shm only those named after a pid can be told."""
         names = sorted(_names_in(_SHM))
         if self._mounts:
             return names
-        prefixes = tuple(f"torch_{pid}_" for pid in pids)
+        prefixes = tuple(f"{stem}{pid}_" for pid in pids for stem in ("torch_", openmp.FILE_PREFIX))
         return [n for n in names if n.startswith(prefixes) and n not in self._foreign_shm]
 
     def remove_shm_files(self, pids: set[int]) -> None:

@@ -17,7 +17,7 @@ import sys
 from loaderproof.harness import probe, sandbox, warden
 from loaderproof.harness.shortcut import Shortcut
 from loaderproof.harness.spec import ProbeSpec
-from loaderproof.linux import hugepages, lifeline
+from loaderproof.linux import hugepages, lifeline, openmp
 
 # What most loaders import on first use.
 _COMMON = ("forkserver", "popen_fork", "queues", "resource_sharer", "synchronize")
@@ -35,7 +35,8 @@ def _reset_signals() -> None:
 def _serve(control: socket.socket, line: socket.socket, namespaces: bool) -> ProbeSpec:
     """Returns only in a warm trainer."""
     refusal = sandbox.why_no_namespaces() if namespaces else "they are switched off"
-    importlib.import_module("loaderproof.harness.probe.program")
+    with openmp.loading_for_bare_forks():
+        importlib.import_module("loaderproof.harness.probe.program")
     for name in _COMMON:
         importlib.import_module(f"multiprocessing.{name}")
     shortcut = Shortcut()

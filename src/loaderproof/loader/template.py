@@ -21,7 +21,7 @@ import traceback
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
-from loaderproof.linux import lifeline, signals, sockets
+from loaderproof.linux import lifeline, openmp, signals, sockets
 from loaderproof.loader import diagnose, launching, offsets, worker
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child
@@ -117,6 +117,7 @@ class _Server:
 def _become_template(server: _Server, line: socket.socket) -> NoReturn:
     status = 1
     try:
+        openmp.remove_own_file()
         if lifeline.arm(line, os.getpid()):
             server.serve()
         status = 0

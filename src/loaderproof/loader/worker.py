@@ -8,7 +8,7 @@ import signal
 import socket
 from collections.abc import Callable
 
-from loaderproof.linux import lifeline, sockets
+from loaderproof.linux import lifeline, openmp, sockets
 from loaderproof.linux.signals import python_handlers
 from loaderproof.loader import compat, wire
 from loaderproof.loader.indexed import Indexed
@@ -144,6 +144,7 @@ def run(
 ) -> None:
     """Serve until the trainer hangs up."""
     channel, line = ends
+    openmp.remove_own_file()
     if not lifeline.arm(line, os.getpid()):
         return
     sockets.adopt(channel, line)

@@ -105,7 +105,12 @@ class Entry:
         allowed = set(self.symptoms)
         if _NO_BETTER_THAN_AN_ERROR.intersection(map(outcome_of, allowed)):
             allowed.add(Outcome.CLEAN_ERROR.value)
-        return {s for s in symptoms_of(trial) if allowed.isdisjoint({s, outcome_of(s).value})}
+        seen = symptoms_of(trial)
+        new = {s for s in seen if allowed.isdisjoint({s, outcome_of(s).value})}
+        # What is left behind after one of these depends on just where it struck.
+        if {Outcome.HANG, Outcome.ABORT}.intersection(map(outcome_of, seen - new)):
+            return {symptom for symptom in new if outcome_of(symptom) is not Outcome.LEAK}
+        return new
 
     def gone_from(self, trials: Sequence[Trial]) -> frozenset[str]:
         seen = {symptom for trial in trials for symptom in symptoms_of(trial)}
