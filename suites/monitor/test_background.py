@@ -140,7 +140,8 @@ ENDINGS = {
         """
 monitor.start(); sampled.acquire()
 (line,) = [p for p in monitor._reader.finder.find() if p.name == "lp_monitor"]
-helper = os.pidfd_open(line.pid)
+from loaderproof.linux.pidfd import open_pidfd
+helper = open_pidfd(line.pid)
 if os.fork() == 0:
     import select
     select.select([helper], [], [])

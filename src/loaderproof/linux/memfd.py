@@ -9,6 +9,7 @@ import resource
 
 from loaderproof.linux.libc import checked, libc
 
+_CLOSE_ON_EXEC = 1
 _MAP_FIXED = 0x10
 _MADV_POPULATE_WRITE = 23
 
@@ -23,7 +24,10 @@ def create(name: str, size: int) -> int:
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     if limit != resource.RLIM_INFINITY and size > limit:
         raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
-    fd = os.memfd_create(name)
+    # conda builds Python against a C library so old that it has no os.memfd_create.
+    if not hasattr(libc, "memfd_create"):
+        raise OSError(errno.ENOSYS, "the C library has no memfd_create")
+    fd = checked(libc.memfd_create(name.encode(), _CLOSE_ON_EXEC), "memfd_create")
     try:
         os.ftruncate(fd, size)
     except OSError:

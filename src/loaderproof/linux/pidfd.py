@@ -3,9 +3,16 @@
 import contextlib
 import os
 import select
-import signal
 
+from loaderproof.linux.libc import checked, libc
 from loaderproof.linux.procfs import ProcFS, Stat
+
+# By number, which is the same on every architecture: conda's Python has neither call.
+_SEND_SIGNAL, _OPEN = 424, 434
+
+
+def open_pidfd(pid: int) -> int:
+    return checked(libc.syscall(_OPEN, pid, 0), "pidfd_open")
 
 
 class ProcessHandle:
@@ -15,8 +22,8 @@ class ProcessHandle:
         self._proc = proc
         self._stat = stat
         self._fd: int | None = None
-        with contextlib.suppress(OSError, AttributeError):
-            self._fd = os.pidfd_open(stat.pid)
+        with contextlib.suppress(OSError):
+            self._fd = open_pidfd(stat.pid)
         if self.stat() is None:  # the pid may have been reused before we opened it
             self.close()
 
@@ -33,7 +40,7 @@ class ProcessHandle:
     def send(self, number: int) -> bool:
         try:
             if self._fd is not None:
-                signal.pidfd_send_signal(self._fd, number)
+                checked(libc.syscall(_SEND_SIGNAL, self._fd, number, None, 0), "pidfd_send_signal")
             elif self.stat():
                 os.kill(self._stat.pid, number)
             else:

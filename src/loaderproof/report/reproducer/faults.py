@@ -93,7 +93,7 @@ class _Translator:
             return [f"os.kill({_TRAINER}, {number})  # the trainer"]
         if action.target in ("self", "writer"):
             if self._afar:
-                return [f"signal.pidfd_send_signal(worker, {number})"]
+                return [f"libc.syscall(424, worker, {number}, None, 0)  # pidfd_send_signal"]
             return [f"signal.raise_signal({number})"]
         count = 1 if action.target == "worker" else self._source.workload.workers
         if action.target in ("helpers", "shm-manager"):
@@ -189,9 +189,10 @@ def _translate(source: Source, step: Step) -> list[str]:
     remote += afar.translate(actions[leaving + 1 :])
     source.slept += max(afar.elapsed, stay)
     if in_child:
-        aims_here = any("(worker, " in line for line in remote)
+        aims_here = any(", worker, " in line for line in remote)
         header = "def disturb(worker):" if aims_here else "def disturb():"
-        start = "in_child(disturb" + ", os.pidfd_open(os.getpid())" * aims_here + ")"
+        with_pidfd = "in_child(disturb, libc.syscall(434, os.getpid(), 0))  # pidfd_open"
+        start = with_pidfd if aims_here else "in_child(disturb)"
         code = [*block(header, [_STEP_ASIDE, *remote]), start]
     else:
         code = [*block("def disturb():", remote), "in_thread(disturb)"]

@@ -119,7 +119,9 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
     limit = _limit(source)
     setup = ['tmp = os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp()']
     child = ["os.setsid()", "signal.signal(signal.SIGINT, signal.default_int_handler)"]
-    watch = [f"ended = select.select([os.pidfd_open(trainer)], [], [], {limit:g})[0]"]
+    # By number, since conda's Python has no os.pidfd_open.
+    wait = f"select.select([libc.syscall(434, trainer, 0)], [], [], {limit:g})[0]"
+    watch = [f"ended = {wait}  # on a pidfd"]
     if "all_gone" in symptom.test:
         setup.append("all_gone, alive = os.pipe()  # every descendant holds the write end")
         watch.insert(0, "os.close(alive)")

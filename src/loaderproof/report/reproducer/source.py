@@ -24,7 +24,7 @@ _HELPERS = {
     "libc": "libc = ctypes.CDLL(None)",
     "shared": """
         def shared(name):  # memory that a spawned worker finds again
-            path = f"/proc/{os.getpid()}/fd/{os.memfd_create(name)}"
+            path = f"/proc/{os.getpid()}/fd/{libc.memfd_create(name.encode(), 1)}"
             os.ftruncate(fd := os.open(os.environ.setdefault(name, path), os.O_RDWR), 4096)
             return mmap.mmap(fd, 0)""",
     "fired": "fired = mmap.mmap(-1, 64)  # shared by all forks, so that a fault happens once",
@@ -132,7 +132,8 @@ class Source:
         for name, helper in reversed(_HELPERS.items()):
             if spawns:
                 helper = re.sub(r"mmap\.mmap\(-1, \d+\)", f'shared("REPRO_{name}")', helper)
-            if _mentions(text, name, r"[\[(.,]") and not (name == "libc" and self.isolated):
+            is_in_preamble = name == "libc" and self.isolated and not spawns
+            if _mentions(text, name, r"[\[(.,]") and not is_in_preamble:
                 gap = "\n\n" if text.startswith(("def ", "class ")) or "def " in helper else "\n"
                 text = "\n".join(lines(helper)) + gap + text
         if self.failure.subject.kind == "loader" and not spawns:
