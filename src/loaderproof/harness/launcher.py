@@ -101,6 +101,8 @@ class Launcher:
             for near in self._running:
                 with contextlib.suppress(OSError):
                     running.append(near.dup())
+        with contextlib.suppress(OSError):  # closing is not enough while a fork holds a copy
+            self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
         for near in running:
             with near:
