@@ -86,3 +86,17 @@ sys.exit(main(["check", "--loader", loader, "--only", "kill/worker-stopped", "--
         wait_until(lambda: not os.listdir(folder))
     assert harness.returncode == -number
     assert stderr == ("loaderproof: interrupted\n" if number == signal.SIGINT else "")
+
+
+def test_harness_closes_while_a_fork_of_its_process_lives():
+    program = """
+import os
+from loaderproof.harness.runner import Runner
+runner, (reader, writer) = Runner(), os.pipe()
+if os.fork() == 0:
+    os.close(writer)
+    os.read(reader, 1)
+    os._exit(0)
+runner.close()
+"""
+    assert run_python("-c", program, timeout=PATIENCE).returncode == 0

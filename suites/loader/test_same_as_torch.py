@@ -160,7 +160,7 @@ def test_stream_that_is_longer_than_its_len_gets_torchs_warning():
     len(loader)
     with pytest.warns(UserWarning, match="but 3 samples have been fetched") as caught:
         list(loader)
-    assert len(caught) == 1
+    assert [warning.category for warning in caught].count(UserWarning) == 1
 
 
 def test_workers_can_be_watched_like_torchs():

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 
+import psutil
 import pytest
 import torch
 
@@ -112,13 +113,16 @@ def test_lock_that_was_held_at_the_fork_is_recovered_from(visible_system_calls, 
 def test_openmp_after_a_fork_is_explained(visible_system_calls):
     if "OpenMP" not in torch.__config__.parallel_info().rpartition("backend")[2]:
         pytest.skip("this torch does not use OpenMP")
+    if any("/libomp" in mapping.path for mapping in psutil.Process().memory_maps()):
+        pytest.skip("LLVM's OpenMP survives a fork")
     program = """
 import torch, loaderproof
 def in_parallel(_):
     torch.set_num_threads(2)
     return torch.ones(1 << 20).sum()
 in_parallel(0)
-list(loaderproof.DataLoader([0], num_workers=1, collate_fn=in_parallel))
+list(loaderproof.DataLoader([0], num_workers=1, collate_fn=in_parallel,
+                            multiprocessing_context="fork"))
 """
     done = run_python("-c", program)
     error = done.stderr.rpartition("RuntimeError: ")[2]

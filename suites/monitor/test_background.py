@@ -138,6 +138,7 @@ ENDINGS = {
     "killed": ("monitor.start(); sampled.acquire(); signal.raise_signal(9)", -9),
     "killed while a fork lives on": (
         """
+import warnings; warnings.simplefilter("ignore", DeprecationWarning)
 monitor.start(); sampled.acquire()
 (line,) = [p for p in monitor._reader.finder.find() if p.name == "lp_monitor"]
 from loaderproof.linux.pidfd import open_pidfd

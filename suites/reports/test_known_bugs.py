@@ -40,7 +40,7 @@ def builds(monkeypatch, cache):
 
 def test_every_script_is_listed_short_and_imports_nothing_of_ours():
     paths = {experiment.path for bug in BUGS for experiment in bug.experiments}
-    assert paths == set(ROOT.glob("repro/*.py"))
+    assert {path.name for path in paths} == {path.name for path in ROOT.glob("repro/*.py")}
     for path in paths:
         assert "loaderproof" not in ast.dump(ast.parse(path.read_text()))
         assert len(path.read_text().splitlines()) <= 80

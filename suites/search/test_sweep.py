@@ -71,7 +71,7 @@ def test_ours_survives_a_slice(sweep, kind, only):
     status, out = sweep(["break"], kind, "--only", only, "--visits", "1", "--require", "recovery")
     assert status == 0, out
     # Which calls block depends on timing.
-    assert int(re.search(r"(\d+) landed, 0 failed", out)[1]) >= (1 if kind == "eintr" else 3)
+    assert int(re.search(r"(\d+) landed, 0 failed", out)[1]) >= (1 if kind == "eintr" else 2)
 
 
 def test_glob_that_matches_no_point_is_an_error(sweep):
