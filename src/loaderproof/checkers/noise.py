@@ -12,6 +12,7 @@ from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Finding, Outcome
 
 _MAX_PLAIN_LINES = 20
+_BLANK = " \t\0"  # torch ends the messages of its signal handlers with a NUL
 ALARMS = re.compile(
     r"Exception ignored|Exception in thread|Fatal Python error|terminate called|resource_tracker:"
 )
@@ -33,4 +34,4 @@ def check(scenario: Scenario, history: History) -> Iterator[Finding]:
         if not history.of("fault") or len(lines) > _MAX_PLAIN_LINES:
             offending += lines
     if offending:
-        yield Finding(Outcome.NOISE, f"on stderr: {offending[0].strip()[:200]}")
+        yield Finding(Outcome.NOISE, f"on stderr: {offending[0].strip(_BLANK)[:200]}")
