@@ -67,7 +67,7 @@ signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
 os.close(os.open(os.ttyname(0), os.O_RDWR))  # which makes it the controlling terminal
 print(os.getpid(), flush=True)
 for _ in wanted:
-    print(signal.sigwait(wanted), flush=True)
+    print(int(signal.sigwait(wanted)), flush=True)
 print(len(signal.sigpending()))
 """
     terminal, far_end = os.openpty()
