@@ -1,8 +1,10 @@
 """What is not a defect is not reported as one, and what proves nothing is not a pass."""
 
 import contextlib
+import os
 
 import pytest
+import torch
 
 from loaderproof import scenarios
 from loaderproof.harness.runner import Runner
@@ -99,6 +101,9 @@ def test_without_namespaces_mount_faults_are_unknown_and_the_rest_runs():
     ],
 )
 def test_torch_is_judged_as_it_is_known_to_behave(runner, name, outcome):
+    manager = os.path.join(os.path.dirname(torch.__file__), "bin/torch_shm_manager")
+    if "shm-manager" in name and not os.access(manager, os.X_OK):
+        pytest.skip("this build of torch can't execute its torch_shm_manager")
     assert run(runner, TORCH, name).outcome is outcome
 
 
