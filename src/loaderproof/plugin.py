@@ -76,7 +76,7 @@ def _cases(
         referee.check_subjects(subjects)
         known = baseline_file.read(settings.baseline)
     return [
-        _Case(subject, scenario, settings.require or "safety", settings.seeds(), known)
+        _Case(subject, scenario, settings.requirement, settings.seeds(), known)
         for scenario in select(settings.only, {s.kind for s in subjects}, scenarios or CATALOGUE)
         for subject in subjects
         if subject.kind == scenario.kind

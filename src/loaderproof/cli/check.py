@@ -22,7 +22,6 @@ from loaderproof.model.ruling import Ruling, Run
 from loaderproof.model.verdict import Result
 from loaderproof.report import files, junit, page, summary, terminal
 
-_OURS = {"loader": ("loaderproof:DataLoader",), "monitor": ("loaderproof:Monitor",)}
 _TRIALS_FOR_A_BASELINE = 10
 _RENDERERS = {"junit.xml": junit.render, "summary.md": summary.render, "report.html": page.render}
 _ONLY_FOR_SUBJECTS = (
@@ -71,7 +70,9 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     if arguments.command:
         return given
     settings = given.over(project.of_project())
-    return settings if settings.judged else dataclasses.replace(settings, **_OURS)  # type: ignore[arg-type]
+    if settings.judged:
+        return settings
+    return dataclasses.replace(settings, loader=(usage.OUR_LOADER,), monitor=(usage.OUR_MONITOR,))
 
 
 def _read_baseline(path: Path) -> Baseline:
@@ -90,8 +91,8 @@ def _update_baseline(path: Path, results: list[Result]) -> Baseline:
     return baseline_file.read(path)
 
 
-def _rule(result: Result, settings: Settings, judge: referee.Referee | None = None) -> Ruling:
-    plain = Ruling.by_requirement(result, settings.require or "safety")
+def _rule(result: Result, settings: Settings, judge: referee.Referee | None) -> Ruling:
+    plain = Ruling.by_requirement(result, settings.requirement)
     if result.subject not in settings.judged:
         return plain.without_a_say()
     return judge.rule(result) if judge else plain
@@ -145,7 +146,7 @@ def run(arguments: argparse.Namespace) -> Status:
     began, settings = time.monotonic(), _settings(arguments)
     rulings = (_check_command if arguments.command else _check_subjects)(arguments, settings)
     baseline = str(settings.baseline) if settings.baseline else None
-    whole = Run(rulings, settings.require or "safety", time.monotonic() - began, baseline)
+    whole = Run(rulings, settings.requirement, time.monotonic() - began, baseline)
     terminal.print_details(rulings)
     terminal.print_scorecard(rulings)
     if baseline:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import loaderproof
 from loaderproof import scenarios
-from loaderproof.cli.usage import Status
+from loaderproof.cli.usage import OUR_LOADER, OUR_MONITOR, Status
 from loaderproof.gate import baseline_file, settings
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.schedule import Action, Scenario, Subject
@@ -21,8 +21,8 @@ from loaderproof.report import terminal
 from loaderproof.search import sweeping
 
 _OURS = {
-    "loader": Subject("loader", "loaderproof:DataLoader"),
-    "monitor": Subject("monitor", "loaderproof:Monitor"),
+    "loader": Subject("loader", OUR_LOADER),
+    "monitor": Subject("monitor", OUR_MONITOR),
 }
 
 

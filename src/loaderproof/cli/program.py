@@ -77,5 +77,5 @@ def check(arguments: argparse.Namespace, words: list[str], settings: Settings) -
                 for scenario in selected:
                     results.append(program.run(scenario, seeds))
                     advance(results[-1])
-    rulings = [Ruling.by_requirement(result, settings.require or "safety") for result in results]
+    rulings = [Ruling.by_requirement(result, settings.requirement) for result in results]
     return rulings[:count] + [ruling.without_a_say() for ruling in rulings[count:]]

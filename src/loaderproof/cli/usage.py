@@ -14,6 +14,8 @@ from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Failure
 from loaderproof.report import files
 
+OUR_LOADER, OUR_MONITOR = "loaderproof:DataLoader", "loaderproof:Monitor"
+
 
 class Status(enum.IntEnum):
     HELD = 0
@@ -96,7 +98,7 @@ def one_loader(arguments: argparse.Namespace) -> Subject:
     names = [arguments.loader] if arguments.loader else settings.of_project().loader
     if len(names) > 1:
         raise UsageError("[tool.loaderproof] has several loaders; choose one with --loader")
-    return Subject("loader", names[0] if names else "loaderproof:DataLoader")
+    return Subject("loader", names[0] if names else OUR_LOADER)
 
 
 def add_judging(parser: argparse.ArgumentParser, *, jobs: str, out: str) -> None:

@@ -3,9 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import tomlkit
+from typing import TYPE_CHECKING, Any
 
 from loaderproof.gate import toml
 from loaderproof.gate.toml import ConfigError
@@ -14,6 +12,9 @@ from loaderproof.model.baseline import Baseline, Entry
 from loaderproof.model.verdict import Result
 from loaderproof.report import files
 from loaderproof.scenarios import CATALOGUE
+
+if TYPE_CHECKING:
+    from tomlkit import TOMLDocument
 
 VERSION = 1
 _FORMAT = "loaderproof-baseline"
@@ -47,7 +48,7 @@ def _check_spelling(names: Sequence[str]) -> None:
             raise ValueError(f"there is no scenario {name!r}; did you mean {near!r}?")
 
 
-def _entries(path: Path, document: tomlkit.TOMLDocument) -> Baseline:
+def _entries(path: Path, document: "TOMLDocument") -> Baseline:
     content = document.unwrap()
     if content.get("format") != _FORMAT:
         raise ConfigError(f'{path} is not a baseline: it lacks the line format = "{_FORMAT}"')
@@ -74,7 +75,7 @@ def read(path: Path) -> Baseline:
     return _entries(path, toml.parse(path, toml.read_text(path)))
 
 
-def _document(path: Path) -> tomlkit.TOMLDocument:
+def _document(path: Path) -> "TOMLDocument":
     text = toml.read_text(path) if os.path.exists(path) else ""
     return toml.parse(path, text if text.strip() else _EMPTY)
 
@@ -97,5 +98,5 @@ def update(path: Path, results: Sequence[Result]) -> list[tuple[str, Entry | Non
             document["scenarios"][name] = words if len(words) > 1 else words[0]
             changes.append((name, before.get(name), entry))
     if changes:
-        files.write_text(path.resolve(), tomlkit.dumps(document))
+        files.write_text(path.resolve(), document.as_string())
     return changes

@@ -54,6 +54,10 @@ class Settings:
     def compared(self) -> list[Subject]:
         return _subjects(self.compare_loader, self.compare_monitor)
 
+    @property
+    def requirement(self) -> Requirement:
+        return self.require or "safety"
+
     def seeds(self, trials: int | None = None) -> range:
         first = self.seed or 0
         return range(first, first + (trials or self.trials or 1))

@@ -1,9 +1,10 @@
 """Reads the TOML files that users edit."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
+if TYPE_CHECKING:
+    from tomlkit import TOMLDocument
 
 
 class ConfigError(ValueError):
@@ -19,7 +20,11 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path} is not UTF-8, as TOML must be; save it as that") from error
 
 
-def parse(path: Path, text: str) -> tomlkit.TOMLDocument:
+def parse(path: Path, text: str) -> "TOMLDocument":
+    # Only now, or every command would wait for it.
+    import tomlkit
+    from tomlkit.exceptions import TOMLKitError
+
     try:
         return tomlkit.parse(text)
     except (TOMLKitError, RecursionError) as error:

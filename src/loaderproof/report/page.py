@@ -2,8 +2,6 @@
 
 import importlib.resources
 
-import jinja2
-
 from loaderproof.model.ruling import Ruling, Run
 from loaderproof.model.verdict import Outcome, Trial
 from loaderproof.report import failure, lanes, scorecard
@@ -26,6 +24,8 @@ def _trials(ruling: Ruling) -> list[Trial]:
 
 
 def render(run: Run) -> str:
+    import jinja2  # only now, or every command would wait for it
+
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
