@@ -58,20 +58,19 @@ def test_torch_swallows_ctrl_c_in_its_finaliser(sweep):
 
 
 @pytest.mark.parametrize(
-    ("kind", "only"),
+    ("kind", "only", "least"),
     [
-        ("interrupt", "*/teardown: loaderproof/loader/iterator.py*"),
-        ("eintr", "*"),
-        ("kill", "*/loader/w*.py*"),
-        ("errno", "*/trainer *memfd.py*"),
-        ("errno", "*/child *sockets.py*"),
+        ("interrupt", "*/teardown: loaderproof/loader/iterator.py*", 3),
+        ("eintr", "*", 1),  # which calls block depends on timing
+        ("kill", "*/loader/w*.py*", 3),
+        ("errno", "*/trainer *memfd.py*", 3),
+        ("errno", "*/child *sockets.py*", 2),
     ],
 )
-def test_ours_survives_a_slice(sweep, kind, only):
+def test_ours_survives_a_slice(sweep, kind, only, least):
     status, out = sweep(["break"], kind, "--only", only, "--visits", "1", "--require", "recovery")
     assert status == 0, out
-    # Which calls block depends on timing.
-    assert int(re.search(r"(\d+) landed, 0 failed", out)[1]) >= (1 if kind == "eintr" else 2)
+    assert int(re.search(r"(\d+) landed, 0 failed", out)[1]) >= least
 
 
 def test_glob_that_matches_no_point_is_an_error(sweep):
