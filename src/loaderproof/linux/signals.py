@@ -1,9 +1,10 @@
 """Signal names, and dispositions as the kernel holds them."""
 
 import _signal  # type: ignore[import-not-found]
+import contextlib
 import ctypes
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from loaderproof.linux.libc import checked, libc
@@ -15,6 +16,16 @@ ALL = frozenset(map(int, signal.valid_signals()))
 def python_handlers() -> dict[int, Callable[..., Any]]:
     # ``signal.getsignal`` makes an enum member of each answer, which takes a millisecond in all.
     return {number: handler for number in ALL if callable(handler := _signal.getsignal(number))}
+
+
+@contextlib.contextmanager
+def blocked(numbers: Iterable[int] = ALL) -> Iterator[None]:
+    """In this thread, and so in a process that it starts meanwhile."""
+    mask = _signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def name_of(number: int) -> str:

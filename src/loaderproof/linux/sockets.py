@@ -4,11 +4,12 @@ Hang-up is how our processes learn of each other's death, and a stray copy of a 
 in some later fork would hide it.
 """
 
+import contextlib
 import os
 import select
 import socket
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _open: set[socket.socket] = set()
 _bequests: dict[int, tuple[socket.socket, ...]] = {}  # by forking thread
@@ -39,6 +40,19 @@ def pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, socket.socket]:
         ends = socket.socketpair(socket.AF_UNIX, kind)
         adopt(*ends)
     return ends
+
+
+@contextlib.contextmanager
+def lent_pair(kind: int = socket.SOCK_STREAM) -> Iterator[tuple[socket.socket, socket.socket]]:
+    """The block hands the far end on, which is then closed. If the block fails, both are."""
+    near, far = pair(kind)
+    try:
+        yield near, far
+    except BaseException:
+        close(near)
+        raise
+    finally:
+        close(far)
 
 
 def close(*ends: socket.socket) -> None:

@@ -5,7 +5,7 @@
     api, install ─ iterator ─ engine ─┬─ ledger     what is owed, by whom, in which order
                                       ├─ watchdog   is a worker stopped, deadlocked or slow?
                                       ├─ recovery   what follows a death
-                                      └─ pool ─┬─ template or spawner ═╗
+                                      └─ pool ─┬─ launching ═══════════╗
                                                │                       ▼
                                                ├── orders ───────▶  worker ─ indexed or streams
                                                ◀── results ───────     │

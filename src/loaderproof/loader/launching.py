@@ -1,12 +1,21 @@
-"""What the two ways to start workers, ``template`` and ``spawner``, have in common."""
+"""What the ways to start workers have in common: ``template``, ``forkserver`` and ``spawner``."""
 
 import abc
+import contextlib
 import dataclasses
+import os
+import signal
 import socket
 import time
+from collections.abc import Sequence
+
+from loaderproof.linux import lifeline, sockets
+from loaderproof.loader import diagnose
 
 EXIT_SECONDS = 5.0  # killed processes that take longer than this are stuck in the kernel
 NEWS_SECONDS = 0.05
+
+Ends = tuple[socket.socket, socket.socket]  # a worker's, of its channel and its lifeline
 
 
 @dataclasses.dataclass(eq=False)
@@ -23,18 +32,57 @@ class Child:
         return self.exitcode is not None or bool(self.failure)
 
 
-class Launcher(abc.ABC):
-    alive = True
+@dataclasses.dataclass(eq=False)
+class Helper:
+    """A child of the trainer's that forks workers."""
 
-    def prepare_job(self) -> object:
-        """The slow part of a launch, which may be interrupted. ``launch`` takes the result."""
-        return None
+    name: str
+    pid: int
+    line: socket.socket
+    is_serving: bool = True
+    cost_of_loss: str = ""  # for the user
+    _fate: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"The DataLoader's {self.name} (pid {self.pid})"
+
+    @property
+    def is_alive(self) -> bool:
+        """If so, the pid is still its own."""
+        return lifeline.is_intact(self.line)
+
+    def resume(self) -> None:
+        if self.is_alive:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGCONT)
+
+    def end(self) -> str | None:
+        """Kill and reap it. Says how it ended, if it can."""
+        if self.line.fileno() >= 0:
+            lifeline.cut(self.line)
+            sockets.close(self.line)
+            # The trainer may ignore SIGCHLD, or reap all children itself.
+            with contextlib.suppress(ChildProcessError):
+                _, status = os.waitpid(self.pid, 0)
+                self._fate = diagnose.describe_exit(os.waitstatus_to_exitcode(status))
+        return self._fate
+
+
+class Launcher(abc.ABC):
+    """Make and use it with signal handlers postponed."""
+
+    alive = True
+    helper: Helper | None = None
+    control: socket.socket | None = None  # readable when the helper has news
+
+    def preface(self) -> bytes:
+        """A pickle that a worker must be sent before all else."""
+        return b""
 
     @abc.abstractmethod
-    def launch(
-        self, worker_id: int, ends: tuple[socket.socket, socket.socket], prepared: object
-    ) -> tuple[Child, bytes]:
-        """Start a worker on a channel and a lifeline. Gives any pickle that it must be sent."""
+    def launch(self, worker_id: int, ends: Ends, job_fds: Sequence[int]) -> Child:
+        """Start a worker. ``job_fds`` are those that its pickled job refers to."""
 
     @abc.abstractmethod
     def read_news(self) -> None:
@@ -46,7 +94,7 @@ class Launcher(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> str | None:
-        """Kill and reap the workers that are left. Says how the launcher ended, if it can."""
+        """Kill and reap the workers that are left. Says how the helper ended, if it can."""
 
     def await_end(self, child: Child) -> None:
         deadline = time.monotonic() + EXIT_SECONDS

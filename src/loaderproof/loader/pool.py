@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loaderproof.linux import lifeline, sockets
-from loaderproof.loader import diagnose, interrupts, slabs, unpacking, wire
+from loaderproof.loader import diagnose, forkserver, interrupts, slabs, unpacking, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child, Launcher
 from loaderproof.loader.noticeboard import CAN_DUMP, POSITION, STARTING, TASK, Noticeboard
+from loaderproof.loader.pickling import Pickles
 from loaderproof.loader.spawner import Spawner
 from loaderproof.loader.stats import Replacement, log
 from loaderproof.loader.template import Template
@@ -89,79 +90,85 @@ class Pool:
         self.forks: bool = start_context.get_start_method() == "fork"
         self._job = job
         self._start_context = start_context
+        self._pickles = None if self.forks else Pickles(job)
         self._oom = diagnose.OomWatch()
         self._launcher: Launcher | None = None
         self._retired: list[Launcher] = []
         self._poller = Poller()
         self._by_fd: dict[int, Worker] = {}
-        # Given up while a worker starts, so that it can with the descriptor table full.
         self._spare_descriptors: tuple[socket.socket, ...] = ()
         with interrupts.postponed():
             self._board = Noticeboard.create(job.workers)
 
     def start(self, worker_id: int, start: wire.Start) -> Worker:
-        if self._launcher is None and not self.forks:
-            self._launcher = Spawner(self._job, self._board, self._start_context)
-        prepared = self._launcher and self._launcher.prepare_job()
-        with interrupts.postponed(), contextlib.ExitStack() as always:
-            sockets.close(*self._spare_descriptors)
-            always.callback(self._reserve_descriptors)
+        job = self._pickles and self._pickles.for_next_worker()
+        with interrupts.postponed(), self._spare_descriptors_lent():
             launcher = self._live_launcher()
-            with contextlib.ExitStack() as on_failure:
-                near, far = [], []
-                for _ in range(2):
-                    ours, theirs = sockets.pair()
-                    on_failure.callback(sockets.close, ours)
-                    always.callback(sockets.close, theirs)
-                    near.append(ours)
-                    far.append(theirs)
+            preface = launcher.preface()
+            with sockets.lent_pair() as (near, far), sockets.lent_pair() as (line, far_line):
                 whereabouts = self._board.of(worker_id)
                 whereabouts[TASK], whereabouts[CAN_DUMP] = STARTING, False
-                child, job = launcher.launch(worker_id, (far[0], far[1]), prepared)
-                on_failure.pop_all()
-            channel, borrower = wire.Channel(near[0]), slabs.Borrower(self.returns)
-            worker = Worker(worker_id, launcher, child, channel, near[1], borrower)
+                child = launcher.launch(worker_id, (far, far_line), list(job.fds) if job else ())
+            channel, borrower = wire.Channel(near), slabs.Borrower(self.returns)
+            worker = Worker(worker_id, launcher, child, channel, line, borrower)
             self.workers[worker_id] = self.latest[worker_id] = worker
-            self._by_fd[near[0].fileno()] = worker
-            worker.channel.post(start)
+            self._by_fd[near.fileno()] = worker
+            if preface:
+                channel.post_pickle(preface)
+            channel.post(start)
             if job:
-                worker.channel.post_pickle(job)
+                channel.post_pickle(job.data)
             self._watch(worker)
         return worker
 
-    def _reserve_descriptors(self) -> None:
-        with contextlib.suppress(OSError):
-            self._spare_descriptors = sockets.pair()
+    @contextlib.contextmanager
+    def _spare_descriptors_lent(self) -> Iterator[None]:
+        """So that a worker can start with the descriptor table full."""
+        sockets.close(*self._spare_descriptors)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                self._spare_descriptors = sockets.pair()
+
+    def _new_launcher(self) -> Launcher:
+        if self.forks:
+            return Template(self._job, self._board)
+        if forkserver.can_serve(self._start_context):
+            return forkserver.ForkServer(self._board)
+        return Spawner(self._board, self._start_context)
 
     def _live_launcher(self) -> Launcher:
         self._hear_from_launcher()
-        if self._launcher is None or not self._launcher.alive:
-            self._launcher = template = Template(self._job, self._board)
-            self._poller.register(template.control, select.POLLIN)
+        if self._launcher is None:
+            self._launcher = self._new_launcher()
+            if self._launcher.control:
+                self._poller.register(self._launcher.control, select.POLLIN)
         return self._launcher
 
+    def _give_up_launcher(self, launcher: Launcher) -> None:
+        if launcher.control:
+            self._poller.unregister(launcher.control)
+        self._launcher = None
+
     def _hear_from_launcher(self) -> None:
-        launcher = self._launcher
-        if launcher:
-            launcher.read_news()
-        if isinstance(launcher, Template) and not launcher.alive and launcher.control.fileno() >= 0:
+        if (launcher := self._launcher) is None:
+            return
+        launcher.read_news()
+        if (helper := launcher.helper) and not launcher.alive:
             with interrupts.postponed():
-                self._poller.unregister(launcher.control)
+                self._give_up_launcher(launcher)
+                fate = launcher.close() or "died"
                 log.warning(
-                    "The DataLoader's template process (pid %d) %s. The workers carry on, but a "
-                    "replacement would now start from the trainer's present state.",
-                    launcher.pid,
-                    launcher.close() or "died",
+                    "%s %s. The workers carry on%s.", helper.label, fate, helper.cost_of_loss
                 )
 
     def retire_template_of(self, worker: Worker) -> None:
         """Fork no more workers from it. Those that it has carry on."""
-        template = self._launcher
-        if template is worker.launcher and isinstance(template, Template) and template.alive:
+        if self.forks and self._launcher is worker.launcher and worker.launcher.alive:
             with interrupts.postponed():
-                self._poller.unregister(template.control)
-                self._retired.append(template)
-                self._launcher = None
+                self._give_up_launcher(worker.launcher)
+                self._retired.append(worker.launcher)
 
     def order(self, worker: Worker, number: int, request: wire.Request) -> None:
         worker.channel.post((number, *request))
@@ -239,6 +246,7 @@ class Pool:
             for launcher in filter(None, [self._launcher, *self._retired]):
                 launcher.close()
             self._board.close()
+            self._pickles = None
             for worker in self.workers.values():
                 worker.close()
             sockets.close(*self._spare_descriptors)

@@ -15,7 +15,6 @@ from loaderproof.loader import diagnose
 from loaderproof.loader.noticeboard import CAN_DUMP
 from loaderproof.loader.pool import Pool, Worker
 from loaderproof.loader.stats import log
-from loaderproof.loader.template import Template
 
 # Long enough for a scheduler that stops or resumes a job one process at a time.
 _STOPPED_SECONDS = 2.0
@@ -65,9 +64,8 @@ class Watchdog:
                 self._continue_if_stopped(vigil, pid, worker.label, waited)
                 if not blocking.is_traced(self._proc, pid):
                     yield from self._judge(vigil, worker, pid, waited)
-            elif isinstance(template := worker.launcher, Template) and template.alive:
-                label = f"The DataLoader's template process (pid {template.pid})"
-                self._continue_if_stopped(vigil, template.pid, label, waited)
+            elif (helper := worker.launcher.helper) and helper.is_alive:
+                self._continue_if_stopped(vigil, helper.pid, helper.label, waited)
 
     def _continue_if_stopped(self, vigil: _Vigil, pid: int, label: str, waited: float) -> None:
         stopped = blocking.is_stopped(self._proc, pid)
@@ -86,7 +84,7 @@ class Watchdog:
         vigil.deadlock_mark = mark
         limit = self._stall_timeout
         # A spawned worker's imports are no stall of the dataset's.
-        is_ours = isinstance(worker.launcher, Template) or self._pool.whereabouts(worker)[CAN_DUMP]
+        is_ours = self._pool.forks or self._pool.whereabouts(worker)[CAN_DUMP]
         if vigil.deadlocked >= _DEADLOCK_SECONDS:
             yield Sentence(worker, "was deadlocked", self._pool.stack_of(worker), deadlocked=True)
         elif limit and is_ours and vigil.stalled >= limit:

@@ -40,7 +40,7 @@ RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, GIVE_UP = range(4)
 
 
 class Start(NamedTuple):
-    """A worker's first message. A spawned worker's second is its job."""
+    """Follows the launcher's preface, if any. A worker that is no fork gets its job next."""
 
     iterable: bool
     use_slabs: bool

@@ -138,18 +138,18 @@ class _Worker:
 def run(
     get_job: Callable[[wire.Channel], Job],
     worker_id: int,
-    ends: tuple[socket.socket, socket.socket],
+    channel: wire.Channel,
+    line: socket.socket,
     board: Noticeboard,
     signals: TrainerSignals,
 ) -> None:
     """Serve until the trainer hangs up."""
-    channel, line = ends
     openmp.remove_own_file()
     if not lifeline.arm(line, os.getpid()):
         return
-    sockets.adopt(channel, line)
+    sockets.adopt(channel.socket, line)
     signals.shed()
     board.offer_stack(worker_id)
     with contextlib.suppress(EOFError, ConnectionError):
-        _Worker(get_job, worker_id, wire.Channel(channel), board.of(worker_id)).serve()
+        _Worker(get_job, worker_id, channel, board.of(worker_id)).serve()
     sockets.leave_to_exit(line)  # its hang-up tells the trainer that the process is gone
