@@ -39,12 +39,14 @@ leaks_thread               data/two-epochs                   leak            thr
 leaks_mapping              data/two-epochs                   leak            shared memory: 1 left
 leaks_shm_file             data/two-epochs                   leak            shared memory: 1 left
 leaks_temp_file            data/two-epochs                   leak            temp files: 1 left
+uses_stock_forkserver      kill/trainer-forkserver           leak            temp files: 1 left
 aborts_at_exit             data/two-epochs                   abort           .* died of SIGABRT
 exits_zero_on_death        kill/exit-once                    abort           .* status 0 before
 dies_with_forking_thread   data/iterator-handed-over         abort           raised with no fault
 chatters                   data/two-epochs                   noise           on stderr: loading
 prints_error_in_worker     kill/worker-idle                  noise           on stderr: Traceback
 FailsInDel                 kill/worker-idle                  noise           .* Exception ignored
+opens_a_file_in_each_fork  resource/fork-without-descriptors  noise          .* Exception ignored
 does_not_retry_eintr       signal/usr1-storm-trainer         clean error     InterruptedError
 has_lifetime_retry_budget  kill/again-and-again              clean error     .* too many restarts
 """

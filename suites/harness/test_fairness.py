@@ -44,6 +44,7 @@ def test_prompt_clean_error_is_safe_but_is_no_recovery(runner):
         "kill/segfault-once",
         "kill/helpers",
         "signal/usr1-storm-workers",
+        "resource/fork-without-descriptors",
         "shutdown/ctrl-c-while-forking",
         "shutdown/break-on-slow-sample",
     ],
@@ -61,6 +62,12 @@ def test_spawned_workers_can_be_reached(runner):
     assert [event.text for event in result.worst.history.of("error")] == [
         "ValueError: this sample is damaged"
     ]
+
+
+def test_resource_tracker_that_a_fork_of_the_trainer_keeps_alive_is_no_leak(runner):
+    """No loader can help it: this one starts nothing else."""
+    result = run(runner, "starts_resource_tracker", "kill/trainer-with-other-child")
+    assert result.outcome is Outcome.RECOVERED
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,12 @@ SCENARIOS = (
         random=True,
     ),
     scenario(
+        "kill/helpers-forkserver",
+        "The fork server and the resource tracker are killed",
+        after_batch(5, AWAIT_QUIET, kill("helpers")),
+        start_method="forkserver",
+    ),
+    scenario(
         "kill/segfault-once",
         "A sample segfaults once",
         in_sample(41, worker_does("segfault")),
@@ -193,6 +199,13 @@ SCENARIOS = (
         after_batch(3, trainer_does("fork-sleeper")),
         after_batch(5, AWAIT_QUIET, send("TERM", "trainer")),
         persistent=True,
+        linger=1,
+    ),
+    scenario(
+        "kill/trainer-forkserver",
+        "The trainer is killed under forkserver",
+        after_batch(5, AWAIT_QUIET, kill("trainer")),
+        start_method="forkserver",
         linger=1,
     ),
 )

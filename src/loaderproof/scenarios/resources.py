@@ -47,7 +47,18 @@ SCENARIOS = (
         after_batch(2, limit("NOFILE", 128), trainer_does("fill-descriptors")),
         keep="all",
     ),
+    scenario(
+        "resource/fork-without-descriptors",
+        "The first process that the loader forks has no descriptor left",
+        at("start", trainer_does("starve-next-fork")),
+    ),
     scenario("resource/tmpdir-gone", "TMPDIR has been removed", at("ready", REMOVE_TMPDIR)),
+    scenario(
+        "resource/tmpdir-gone-forkserver",
+        "TMPDIR is removed once the fork server runs",
+        at("start", REMOVE_TMPDIR),
+        start_method="forkserver",
+    ),
     scenario(
         "resource/tmpdir-long",
         "TMPDIR is too long for a socket's address",

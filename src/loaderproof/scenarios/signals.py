@@ -5,6 +5,7 @@ from typing import Any
 from loaderproof.model.schedule import Scenario, Target
 from loaderproof.scenarios.vocabulary import (
     AWAIT_QUIET,
+    after_batch,
     at,
     in_checkpoint,
     in_sample,
@@ -77,5 +78,12 @@ SCENARIOS = (
         handles=("SIGUSR1",),
         persistent=True,
         epochs=2,
+    ),
+    scenario(
+        "signal/usr1-job-forkserver",
+        "SIGUSR1, which the trainer handles, reaches the whole job under forkserver",
+        after_batch(5, AWAIT_QUIET, send("USR1", "group")),
+        handles=("SIGUSR1",),
+        start_method="forkserver",
     ),
 )

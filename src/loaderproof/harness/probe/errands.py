@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from loaderproof.harness.probe.openings import Openings
 from loaderproof.linux import privileges
 
 _MAX_DESCRIPTORS = 4096
+_FEW_DESCRIPTORS = 128
 
 
 def _can_read(path: str) -> bool:
@@ -31,6 +33,7 @@ class Errands:
         self._link = link
         self._trainer = os.getpid()
         self._hoard: list[int] = []
+        self._starves_next_fork: list[bool] = []
 
     def run(self, errand: str) -> None:
         if errand:
@@ -44,6 +47,8 @@ class Errands:
             os.close(self._hoard.pop())
         if os.getpid() == self._trainer:
             self.children.close()
+            if self._starves_next_fork:
+                self._link.emit("absent", "it starts no process by fork")
 
     def _confirm_refusal(self, path: str, fault: str) -> None:
         try:
@@ -102,14 +107,25 @@ class Errands:
     def _interrupt_openings(self) -> None:
         self.openings = Openings(self._link)
 
-    def _fill_descriptors(self) -> None:
+    def _fill_descriptors(self, who: str = "the trainer") -> None:
         try:
             for _ in range(_MAX_DESCRIPTORS):
                 self._hoard.append(os.open(os.devnull, os.O_RDONLY))
         except OSError:
-            self._link.emit("fault", "the trainer has no descriptor left")
+            self._link.emit("fault", f"{who} has no descriptor left")
         else:
             self._link.emit("missed", f"{_MAX_DESCRIPTORS} descriptors did not fill the table")
+
+    def _starve_next_fork(self) -> None:
+        due = self._starves_next_fork = [True]
+
+        def starve() -> None:
+            if due:
+                due.clear()
+                resource.setrlimit(resource.RLIMIT_NOFILE, (_FEW_DESCRIPTORS, _FEW_DESCRIPTORS))
+                self._fill_descriptors(f"fork {os.getpid()}")
+
+        os.register_at_fork(after_in_child=starve, after_in_parent=due.clear)
 
     def _lengthen_tmpdir(self) -> None:
         path = os.path.join(tempfile.gettempdir(), sandbox.LONG_NAME)

@@ -27,6 +27,15 @@ _ERRANDS = {
         with contextlib.suppress(OSError):
             for _ in range(4096):
                 os.open(os.devnull, os.O_RDONLY)""",
+    "starve-next-fork": """
+        def use_up_descriptors():
+            with contextlib.suppress(OSError):
+                while due:
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+                    os.open(os.devnull, os.O_RDONLY)
+            due.clear()
+        due = [True]  # only the next fork
+        os.register_at_fork(after_in_child=use_up_descriptors, after_in_parent=due.clear)""",
     "interrupt-openings": """
         class CtrlC:  # sent as it is dropped, which is after the hook's last line
             __del__ = staticmethod(functools.partial(libc["raise"], int(signal.SIGINT)))
