@@ -73,6 +73,13 @@ def test_ours_survives_a_slice(sweep, kind, only, least):
     assert int(re.search(r"(\d+) landed, 0 failed", out)[1]) >= least
 
 
+def test_served_worker_that_is_refused_memory_is_replaced_quietly(sweep):
+    options = ["--only", "*/child mmap: no Python line", "--visits", "1", "--require", "recovery"]
+    status, out = sweep(["break"], "errno", "--loader", "fixtures.modes:with_forkserver", *options)
+    assert status == 0, out
+    assert "1 landed, 0 failed, 0 ended in a clean error" in out
+
+
 def test_glob_that_matches_no_point_is_an_error(sweep):
     assert sweep(["break"], "interrupt", "--only", "nothing") == (2, "")
 

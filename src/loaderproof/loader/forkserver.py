@@ -51,7 +51,8 @@ def _work(
     worker_id, workers, has_board, trainers = request
     trainers.shed()
     tracker.join(fds.pop())
-    board, channel = Noticeboard(workers, fds.pop() if has_board else None), wire.Channel(ends[0])
+    board = Noticeboard.attach(workers, fds.pop() if has_board else None)
+    channel = wire.Channel(ends[0])
     try:
         preparation = channel.receive()
     except EOFError:

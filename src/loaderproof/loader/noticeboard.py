@@ -41,6 +41,14 @@ class Noticeboard:
         fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
         return cls(workers, fd)
 
+    @classmethod
+    def attach(cls, workers: int, fd: int | None) -> "Noticeboard":
+        """In a worker that is no fork of the trainer. If it exits, another is tried."""
+        try:
+            return cls(workers, fd)
+        except OSError as error:
+            raise SystemExit(f"A DataLoader worker can't map memory: {error.strerror}") from None
+
     def of(self, worker: int) -> memoryview:
         start = worker * _SLOT_BYTES // self._slots.itemsize
         return self._slots[start : start + 3]

@@ -47,11 +47,13 @@ class PickledJob:
             return reduce_storage(storage)
 
         pickler.dispatch_table[torch.UntypedStorage] = keep_and_reduce
-        context.set_spawning_popen(self)  # type: ignore[arg-type]
         try:
+            context.set_spawning_popen(self)  # type: ignore[arg-type]
             pickler.dump(job)
-        finally:
             context.set_spawning_popen(None)
+        except BaseException:  # a Ctrl+C could cut a "finally" short
+            context.set_spawning_popen(None)
+            raise
         self.data = file.getvalue()
 
     def duplicate_for_child(self, fd: int) -> int:

@@ -45,7 +45,9 @@ def _run(
 ) -> None:
     channel, line = (socket.socket(fileno=fd) for fd in ends)
     get_job = functools.partial(pickling.receive_job, fds)
-    worker.run(get_job, worker_id, wire.Channel(channel), line, Noticeboard(*board), trainers)
+    worker.run(
+        get_job, worker_id, wire.Channel(channel), line, Noticeboard.attach(*board), trainers
+    )
 
 
 @contextlib.contextmanager
