@@ -1,11 +1,12 @@
 """The results as Markdown."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from bench import targets
 from bench.plan import TORCH
 from bench.results import Results
+from loaderproof.report import markup
 
 _TITLES = {
     "speed": "Speed",
@@ -22,10 +23,6 @@ _TITLES = {
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
-
-
-def _table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
 
 
 def _cell(results: Results, row: str, figure: str, with_range: bool) -> str:
@@ -47,7 +44,7 @@ def _section(results: Results, rows: list[str]) -> str:
         cells = [_cell(results, row, figure, figure == figures[0]) for figure in figures]
         ratio = results.ratio(row, f"{row.rpartition('/')[0]}/{TORCH}", figures[0])
         lines.append([case, contender, *[f"{ratio:.1f}" if ratio else ""] * is_compared, *cells])
-    return _table(["", "", *["/ torch"] * is_compared, *figures], lines)
+    return markup.table(["", "", *["/ torch"] * is_compared, *figures], lines)
 
 
 def _targets(results: Results) -> Iterator[list[str]]:
@@ -64,7 +61,7 @@ def _targets(results: Results) -> Iterator[list[str]]:
 def render(results: Results) -> str:
     parts = [results.machine]
     if lines := list(_targets(results)):
-        parts += ["### Targets", _table(["Ratio", "Measured", "Target", ""], lines)]
+        parts += ["### Targets", markup.table(["Ratio", "Measured", "Target", ""], lines)]
     for table, rows in itertools.groupby(results.readings, lambda row: row.partition("/")[0]):
         parts += [f"### {_TITLES[table]}", _section(results, list(rows))]
     return "\n\n".join(parts) + "\n"

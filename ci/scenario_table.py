@@ -5,15 +5,12 @@ from pathlib import Path
 from loaderproof.gate import baseline_file
 from loaderproof.model.baseline import Baseline, Entry
 from loaderproof.model.schedule import Scenario
+from loaderproof.report.markup import table
 from loaderproof.scenarios import CATALOGUE
 
 PAGE = Path(__file__).parent.parent / "docs/scenarios.md"
 _MARK = "<!-- `make docs` writes all below. -->\n"
 _SUBJECTS = ("torch", "torchdata", "loaderproof")
-
-
-def _row(*cells: object) -> str:
-    return f"| {' | '.join(map(str, cells))} |"
 
 
 def _totals(baseline: Baseline, scenarios: list[Scenario]) -> tuple[str, str]:
@@ -27,17 +24,21 @@ def render() -> str:
     folder = Path(__file__).parent / "baselines"
     baselines = {name: baseline_file.read(folder / f"{name}.toml") for name in _SUBJECTS}
     loaders = [scenario for scenario in CATALOGUE if scenario.kind == "loader"]
-    lines = ["", _row("Loader", "Safe", "Recovered, where that is possible"), _row(*["---"] * 3)]
-    lines += [_row(name, *_totals(baseline, loaders)) for name, baseline in baselines.items()]
+    totals = [(name, *_totals(baseline, loaders)) for name, baseline in baselines.items()]
+    parts = [table(["Loader", "Safe", "Recovered, where that is possible"], totals)]
     for family in dict.fromkeys(scenario.name.partition("/")[0] for scenario in CATALOGUE):
         members = [scenario for scenario in CATALOGUE if scenario.name.startswith(f"{family}/")]
         names = [name for name in _SUBJECTS if members[0].name in baselines[name]]
-        lines += ["", f"### {family}/", "", _row("Scenario", "What happens", *names)]
-        lines.append(_row(*["---"] * (2 + len(names))))
-        for scenario in members:
-            entries = [baselines[name][scenario.name] for name in names]
-            lines.append(_row(f"`{scenario.name.partition('/')[2]}`", scenario.summary, *entries))
-    return PAGE.read_text().partition(_MARK)[0] + _MARK + "\n".join(lines) + "\n"
+        rows = [
+            [
+                f"`{s.name.partition('/')[2]}`",
+                s.summary,
+                *(str(baselines[n][s.name]) for n in names),
+            ]
+            for s in members
+        ]
+        parts += [f"### {family}/", table(["Scenario", "What happens", *names], rows)]
+    return PAGE.read_text().partition(_MARK)[0] + _MARK + "\n" + "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":

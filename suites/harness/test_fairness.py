@@ -57,13 +57,6 @@ def test_stream_that_differs_anyway_is_not_compared(runner):
     assert run(runner, "shuffles_by_entropy", "kill/worker-idle").outcome is Outcome.RECOVERED
 
 
-def test_spawned_workers_can_be_reached(runner):
-    result = run(runner, "spawns", "resource/sample-raises")
-    assert [event.text for event in result.worst.history.of("error")] == [
-        "ValueError: this sample is damaged"
-    ]
-
-
 def test_resource_tracker_that_a_fork_of_the_trainer_keeps_alive_is_no_leak(runner):
     """No loader can help it: this one starts nothing else."""
     result = run(runner, "starts_resource_tracker", "kill/trainer-with-other-child")

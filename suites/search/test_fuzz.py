@@ -90,6 +90,18 @@ def test_signature_ignores_what_varies_and_keeps_what_does_not():
     assert hang(3, "get") == hang(4, "get") == "hang: in get" != hang(3, "shut_down")
 
 
+def test_hang_with_no_frame_of_the_subjects_is_not_named_after_the_harness():
+    frames = [
+        ("/lib/python3.11/threading.py", "__enter__"),
+        ("/lib/python3.11/multiprocessing/queues.py", "_finalize_close"),
+        ("/src/loaderproof/harness/probe/training.py", "_epochs"),
+        ("/src/loaderproof/harness/zygote.py", "main"),
+    ]
+    stack = "".join(f'\n  File "{path}", line 1 in {name}' for path, name in frames)
+    finding = Finding(Outcome.HANG, "no progress", (f"trainer 2, sleeping{stack}",))
+    assert checkers.signature(finding, History(())) == "hang: in _finalize_close"
+
+
 def test_ours_survives_a_short_run(capsys):
     assert main(["fuzz", "--schedules", "30", "--seed", "1", "--require", "recovery"]) == 0
     assert "0 distinct failures" in capsys.readouterr().out

@@ -1,13 +1,18 @@
 """``loaderproof sweep``: each kind finds its own sort of defect, and names the line."""
 
+import collections
 import json
 import re
+import types
 
 import pytest
 
 from fixtures.checks import run_python
 from loaderproof.cli import main
 from loaderproof.linux import ptrace
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Subject
+from loaderproof.model.verdict import Finding, Outcome, Trial
 from loaderproof.search import sweeping
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
@@ -78,6 +83,23 @@ def test_served_worker_that_is_refused_memory_is_replaced_quietly(sweep):
     status, out = sweep(["break"], "errno", "--loader", "fixtures.modes:with_forkserver", *options)
     assert status == 0, out
     assert "1 landed, 0 failed, 0 ended in a clean error" in out
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "expected"),
+    [
+        ([Outcome.UNKNOWN, Outcome.UNKNOWN, None], Outcome.RECOVERED),
+        ([Outcome.UNKNOWN, Outcome.HANG], Outcome.HANG),
+        ([Outcome.UNKNOWN] * 5, Outcome.UNKNOWN),
+    ],
+)
+def test_point_that_was_missed_is_tried_again_and_a_failure_is_not(outcomes, expected):
+    trials = [Trial(0, History(()), (Finding(o, ""),) if o else ()) for o in outcomes]
+    runner = types.SimpleNamespace(run_trial=lambda *_: trials.pop(0))
+    sweep = sweeping.Sweep(runner, Subject("loader", "a:b"), "kill", 1)
+    sweep._known = collections.defaultdict(set)
+    assert sweep._land(sweeping.plainest_survey("kill")).outcome is expected
+    assert trials == []
 
 
 def test_glob_that_matches_no_point_is_an_error(sweep):

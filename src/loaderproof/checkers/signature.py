@@ -1,5 +1,6 @@
 """What makes two failures the same bug: the symptom, less all that varies from run to run."""
 
+import itertools
 import re
 
 from loaderproof.model.history import History
@@ -7,7 +8,8 @@ from loaderproof.model.verdict import Finding, Outcome
 
 _FRAME = re.compile(r'File "(.*)", line \d+ in (.*)')
 _EXCEPTION = re.compile(r"(?m)^([\w.]*(?:Error|Exception|Interrupt))\b")
-_NOT_THE_SUBJECTS = re.compile(r"/python3[.\d]*t?/(?!.*-packages)|^<|/harness/probe/")
+_NOT_THE_SUBJECTS = re.compile(r"/python3[.\d]*t?/(?!.*-packages)|^<|/loaderproof/harness/")
+_SAYS_NOTHING = re.compile(r"/(threading|selectors)\.py$|^<|/loaderproof/harness/")
 
 
 def generalise(text: str) -> str:
@@ -20,9 +22,11 @@ def _where_stuck(finding: Finding) -> str:
     trainer = next((stack for stack in finding.evidence if stack.startswith("trainer")), "")
     threads = [_FRAME.findall(thread) for thread in re.split(r"(?i)thread 0x", trainer)]
     # The thread that drives the loop shows the probe's frames below the subject's.
-    for frames in sorted(threads, key=lambda frames: "/harness/probe/" not in str(frames)):
-        for path, function in frames:
-            if not _NOT_THE_SUBJECTS.search(path):
+    threads.sort(key=lambda frames: "/harness/probe/" not in str(frames))
+    # A finaliser of the standard library's can hang with no frame of the subject's around it.
+    for passed_over in (_NOT_THE_SUBJECTS, _SAYS_NOTHING):
+        for path, function in itertools.chain.from_iterable(threads):
+            if not passed_over.search(path):
                 return f"in {function}"
     return generalise(finding.summary).removesuffix(" at interpreter exit")
 

@@ -1,9 +1,7 @@
 """A run as Markdown, short enough for a comment on a pull request."""
 
-from collections.abc import Iterable, Sequence
-
 from loaderproof.model.ruling import Ruling, Run, Standing
-from loaderproof.report import failure, scorecard
+from loaderproof.report import failure, markup, scorecard
 from loaderproof.report.markup import capped, code, escaped, fenced
 
 _MAX_CHARACTERS = 60_000  # GitHub takes 65,536
@@ -19,10 +17,6 @@ def _cell(text: str) -> str:
     return code(capped(text, _MAX_CELL))
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
 def _folded(title: str, body: str) -> str:
     return (
         f"<details><summary>{escaped(capped(title, _MAX_CELL))}</summary>\n\n{body}\n\n</details>"
@@ -35,7 +29,7 @@ def _scorecard(table: scorecard.Table) -> str:
         for name, rulings in table.rows.items()
     ]
     rows += [[f"**{name}**", *totals] for name, totals in table.totals.items()]
-    return _table(["Scenario", *map(_cell, table.titles)], rows)
+    return markup.table(["Scenario", *map(_cell, table.titles)], rows)
 
 
 def _story(ruling: Ruling) -> str:
@@ -48,7 +42,7 @@ def render(run: Run) -> str:
     wanted = [
         f"## {_HEADLINES[run.standing]}",
         code(capped(run.conclusion, 4 * _MAX_CELL)),
-        *[_table(["", "Scenario", "What happened"], news)] * bool(news),
+        *[markup.table(["", "Scenario", "What happened"], news)] * bool(news),
         _folded("Scorecard", "\n\n".join(map(_scorecard, scorecard.tables(run.rulings)))),
         *(_story(ruling) for ruling in run.news if ruling.failed),
     ]

@@ -15,7 +15,9 @@ from loaderproof.scenarios.kills import BACKLOG
 from loaderproof.scenarios.vocabulary import AWAIT_QUIET, after_batch, kill, pause, scenario
 
 DEFAULT_VISITS: dict[SweepKind, int] = {"interrupt": 1, "eintr": 2, "kill": 2, "errno": 2}
-_SURVEYS = 2  # which sites a run passes depends a little on timing
+# Which sites a run passes depends a little on timing.
+_SURVEYS = 2
+_TRIES_TO_LAND = 5
 
 # Short runs that between them take a loader through all its states.
 _PLOTS: dict[str, tuple[tuple[Step, ...], dict[str, Any]]] = {
@@ -105,6 +107,15 @@ class Sweep:
         modes = (False, True) if self._kind == "errno" else (False,)
         return [_plot(self._kind, plot, Pinpoint(self._kind, site, visit, mode)) for mode in modes]
 
+    def _land(self, point: Scenario) -> Result:
+        """Only a trial in which nothing at all happened is run again."""
+        for _ in range(_TRIES_TO_LAND):
+            result = self._try(point)
+            outcomes = {finding.outcome for finding in result.worst.findings}
+            if result.worst.history.of("hit", "unavailable") or outcomes != {Outcome.UNKNOWN}:
+                break
+        return result
+
     def _try(self, point: Scenario) -> Result:
         trial = self._runner.run_trial(self._subject, point, 0)
         known = self._known[point.schedule.workload]
@@ -117,7 +128,7 @@ class Sweep:
         return Result(self._subject, point, (Trial(trial.seed, trial.history, findings),))
 
     def run(self, points: Sequence[Scenario]) -> Generator[Result, None, None]:
-        work = [functools.partial(self._try, point) for point in points]
+        work = [functools.partial(self._land, point) for point in points]
         with contextlib.closing(self._runner.in_parallel(work, self._jobs)) as finishing:
             for _, result in finishing:
                 yield result
