@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
+# The frameworks are installed uncompiled, and torch imports some of what they bring.
+unexport PYTHONDONTWRITEBYTECODE
+
 MATRIX ?= 3.10/2.6 3.13/2.14.1 3.14/2.10
 ACTIONLINT := $(VENV)/actionlint/bin/actionlint
 IN_VENV := PATH="$(abspath $(BIN)):$$PATH"
@@ -72,7 +75,7 @@ $(VENV)/.bench: $(READY)
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@
 
-# As an installed wheel is. Under PYTHONDONTWRITEBYTECODE every trial would compile its subject.
+# As an installed wheel is, since a trial that runs as another user can't write bytecode.
 compiled: $(READY)
 	$(BIN)/python -m compileall -q src fixtures bench
 

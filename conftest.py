@@ -1,4 +1,5 @@
 import functools
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -15,6 +16,10 @@ multiprocessing.set_start_method("fork", force=True)  # which Python 3.14 no lon
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("fixtures.checks")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection, in hundreds of tests and their forks, would walk all of torch
 
 
 @functools.cache
