@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-# The frameworks are installed uncompiled, and torch imports some of what they bring.
+# Packages are installed uncompiled, since little of them is ever imported.
 unexport PYTHONDONTWRITEBYTECODE
 
 MATRIX ?= 3.10/2.6 3.13/2.14.1 3.14/2.10
@@ -60,8 +60,8 @@ reports: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 $(ACTIONLINT): | $(READY)
@@ -78,6 +78,7 @@ $(VENV)/.bench: $(READY)
 # As an installed wheel is, since a trial that runs as another user can't write bytecode.
 compiled: $(READY)
 	$(BIN)/python -m compileall -q src fixtures bench
+	$(BIN)/python -c 'import loaderproof.cli, loaderproof.loader.api'
 
 clean:
 	rm -rf $(VENV) out

@@ -93,7 +93,7 @@ pathlib.Path("go").read_text()
 importer = os.getpid()
 """)
     (tmp_path / "train.py").write_text("""
-import multiprocessing, os, sys
+import multiprocessing, os, signal, sys
 from loaderproof import DataLoader
 
 class Facts(list):
@@ -105,6 +105,7 @@ def unguarded():
     return iter(DataLoader(Facts([0]), None, num_workers=1))
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     multiprocessing.set_start_method("forkserver")
     multiprocessing.set_forkserver_preload(["missing", "slow"])
     try:
