@@ -123,6 +123,7 @@ if __name__ == "__main__":
         next(unguarded())
     except RuntimeError as error:
         print(error)
+    print("exiting", file=sys.stderr)
 elif os.path.exists("unguarded"):
     unguarded()
 """)
@@ -134,4 +135,4 @@ elif os.path.exists("unguarded"):
     assert "exited with status 1 while starting" in error
     assert "finished its bootstrapping phase" in done.stderr
     assert "fork server" not in done.stderr
-    assert "ResourceWarning" not in done.stderr
+    assert done.stderr.endswith("exiting\n")  # and nothing is left unclosed
