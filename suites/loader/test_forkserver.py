@@ -10,12 +10,8 @@ import pytest
 import torch
 
 from fixtures.checks import run_python, wait_until
-from fixtures.spawnable import Attaching, Environment, OwnContext, parents
-from loaderproof import DataLoader
-
-
-def served(dataset, context="forkserver"):
-    return list(DataLoader(dataset, None, num_workers=1, multiprocessing_context=context))
+from fixtures.spawnable import Attaching, Environment, OwnContext, parents, served
+from loaderproof.loader import forkserver
 
 
 def test_iterators_share_one_server_and_end_only_their_own_workers(caplog):
@@ -39,6 +35,21 @@ def test_stopped_server_does_not_block_recovery(caplog):
     assert "was killed by SIGKILL" in caplog.text
 
 
+def test_stopped_server_does_not_block_an_epoch_without_batches(caplog):
+    server = psutil.Process(next(iter(parents()))[1])
+    server.suspend()
+    wait_until(lambda: server.status() == psutil.STATUS_STOPPED)
+    assert list(served([bytes(2_000_000)], sampler=[])) == []
+    assert f"fork server (pid {server.pid}) was stopped" in caplog.text
+
+
+def test_servers_imports_are_over_before_timeout_begins_to_count():
+    forkserver._shared.end()
+    batches = iter(parents())
+    started = {process.pid for process in psutil.Process().children(recursive=True)}
+    assert next(batches)[0] in started
+
+
 def test_killed_server_is_reaped_and_replaced_once_for_all_iterators(caplog):
     iterators = [iter(parents()), iter(parents())]
     workers, (server, _) = zip(*map(next, iterators), strict=True)
@@ -54,7 +65,8 @@ def test_workers_share_the_trainers_resource_tracker():
     memory = shared_memory.SharedMemory(create=True, size=1)
     try:
         memory.buf[0] = 7
-        assert served(Attaching(memory.name)) == [[7, os.fstat(resource_tracker.getfd()).st_ino]]
+        tracker = os.fstat(resource_tracker.getfd()).st_ino
+        assert list(served(Attaching(memory.name))) == [[7, tracker]]
     finally:
         memory.close()
         memory.unlink()
@@ -75,13 +87,13 @@ def test_users_own_processes_are_not_shielded_from_signals():
 
 
 def test_context_with_its_own_kind_of_process_is_used():
-    assert served(Environment(), OwnContext()) == ["OwnProcess"]
+    assert list(served(Environment(), OwnContext())) == ["OwnProcess"]
 
 
 def test_dataset_with_more_tensors_than_can_be_passed_is_an_error():
-    assert len(served([torch.ones(1) for _ in range(249)])) == 249
+    assert len(list(served([torch.ones(1) for _ in range(249)]))) == 249
     with pytest.raises(ValueError, match=r"needs 250, .* can pass 249"):
-        served([torch.ones(1) for _ in range(250)])
+        iter(served([torch.ones(1) for _ in range(250)]))
 
 
 def test_script_with_a_slow_preload(tmp_path):

@@ -10,7 +10,7 @@ import torch
 
 from fixtures.checks import assert_same, run_python
 from fixtures.datasets import Augmented, Dealt, Made, Tripwire
-from fixtures.spawnable import Shared, Unloadable, count_batches, missing_settings
+from fixtures.spawnable import Shared, Unloadable, count_batches, missing_settings, served
 from loaderproof import DataLoader
 
 
@@ -27,10 +27,6 @@ def test_stream_is_the_same_as_torchs_despite_a_kill(method, iterable):
     ours = stream(DataLoader, tripwire := Tripwire([9]), multiprocessing_context=method)
     assert_same(ours, stream(torch.utils.data.DataLoader, None))
     assert tripwire.is_spent
-
-
-def served(dataset, **options):
-    return DataLoader(dataset, None, num_workers=1, multiprocessing_context="forkserver", **options)
 
 
 def test_replacement_gets_the_dataset_as_it_was_and_what_was_shared_stays_shared():

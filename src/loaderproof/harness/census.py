@@ -11,16 +11,16 @@ from loaderproof.linux.procfs import Stat
 Census = dict[str, list[str]]
 
 
-def _serves_the_workload(tree: Tree, stat: Stat) -> bool:
-    """Python's resource tracker must stay for as long as any fork of the trainer lives."""
-    if tree.trainer_status is None or not any(s.pid in tree.own_children for s in tree.living()):
-        return False
+def _is_resource_tracker(tree: Tree, stat: Stat) -> bool:
     return b"multiprocessing.resource_tracker" in (tree.proc.read(f"{stat.pid}/cmdline") or b"")
 
 
 def take(tree: Tree, sandbox: Sandbox, probe_pipe: int | None = None) -> Census:
     """``probe_pipe`` is the one on which the trainer waits meanwhile, and is not counted."""
-    processes = [stat for stat in tree.of_subject() if not _serves_the_workload(tree, stat)]
+    processes = tree.of_subject()
+    if tree.trainer_status is not None and any(s.pid in tree.own_children for s in tree.living()):
+        # Python's resource tracker must stay for as long as any fork of the trainer lives.
+        processes = [stat for stat in processes if not _is_resource_tracker(tree, stat)]
     # OpenMP's files depend on the build of torch, and not on the subject.
     in_shm = [n for n in sandbox.shm_files(tree.ever_seen) if not n.startswith(openmp.FILE_PREFIX)]
     census = {

@@ -96,9 +96,8 @@ class Engine:
             for _ in range(self._settings.prefetch * self._job.workers):
                 self._issue(None)
             self._sampling = False
-            if not self.pool.forks:  # they can't begin until they have been sent the dataset
-                workers = self.pool.workers.values()
-                self._run_until(lambda: not any(w.channel.unsent for w in workers), timed=False)
+            if not self.pool.forks:  # torch's Process.start() waits for as much
+                self._run_until(lambda: not self.pool.unprovided(), timed=False)
             if self.pinner and self._epoch == 1:
                 self.pinner.start(self)
             elif self.pinner:
@@ -249,7 +248,8 @@ class Engine:
     def _look_around(self) -> None:
         waited, self._unchecked = self._unchecked, 0.0
         self._recovery.note_waiting(waited)
-        sentences = list(self._watchdog.inspect(self._awaited(), waited))
+        watched = dict.fromkeys([*self._awaited(), *self.pool.unprovided()])
+        sentences = list(self._watchdog.inspect(watched, waited))
         self._dirty = True
         for sentence in sentences:
             self._mourn(sentence.worker, sentence)
@@ -291,14 +291,7 @@ class Engine:
             self.pool.retire_template_of(worker)  # whose copy of the lock is held for good
         death = self.pool.remove(worker)
         if sentence:
-            death = diagnose.Death(
-                sentence.cause,
-                death.task,
-                death.position,
-                None,
-                sentence.stack,
-                sentence.deadlocked,
-            )
+            death = sentence.explain(death)
         self._bereaved.add(worker.id)
         self._recovery.after_death(worker.id, worker.label, worker.child.pid, death)
 

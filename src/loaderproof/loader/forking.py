@@ -88,7 +88,7 @@ class _Brood:
 
     def _launch(self, token: int, request: object, sent: int, *, fds: list[int]) -> None:
         if len(fds) < sent:
-            self.report(token, failure="could not be started (too many open files)")
+            self.report(token, failure="failed (Too many open files)")
             return
         # Through multiprocessing, whose after-fork hooks keep Manager proxies working.
         child = multiprocessing.get_context("fork").Process(
@@ -97,7 +97,7 @@ class _Brood:
         try:
             child.start()
         except OSError as error:
-            self.report(token, failure=f"could not be started ({error.strerror})")
+            self.report(token, failure=f"failed ({error.strerror})")
             return
         self._children[token] = child
         assert child.pid is not None
@@ -141,6 +141,19 @@ def _send(control: socket.socket, message: bytes, fds: Sequence[int]) -> bool:
     except ConnectionError:
         pass
     return True
+
+
+def start_helper(
+    start: Callable[[socket.socket, socket.socket], int],
+) -> tuple[int, socket.socket, socket.socket]:
+    """Its pid, and our ends of its control socket and lifeline. ``start`` is given the others."""
+    with (
+        sockets.lent_pair(socket.SOCK_SEQPACKET) as (control, far_control),
+        sockets.lent_pair() as (line, far_line),
+    ):
+        pid = start(far_control, far_line)
+        lifeline.arm(far_line, pid)
+    return pid, control, line
 
 
 def open_another(control: socket.socket) -> socket.socket:
@@ -198,7 +211,7 @@ class Client(launching.Launcher):
         self.control.shutdown(socket.SHUT_WR)
         self.read_news()
         # One that is still importing has no workers, and will find their lifelines cut.
-        is_starting = self.alive and not self.helper.is_serving
+        is_starting = self.is_starting
         if not is_starting:
             self.await_end(self._itself)
         self.alive = False

@@ -106,6 +106,13 @@ def _command(fds: list[int]) -> list[Any]:
     return [spawn.get_executable(), *flags, "-c", program, *map(str, sys.argv)]
 
 
+def _spawn_server(control: socket.socket, line: socket.socket) -> int:
+    fds = [control.fileno(), line.fileno()]
+    command = _command(fds)
+    with signals.blocked():
+        return util.spawnv_passfds(command[0], command, fds)
+
+
 @dataclasses.dataclass
 class _Shared:
     """This process's server. It is kept, so that only the first epoch pays for its imports."""
@@ -121,15 +128,7 @@ class _Shared:
             return helper, forking.open_another(control)
 
     def _start(self) -> tuple[Helper, socket.socket]:
-        with (
-            sockets.lent_pair(socket.SOCK_SEQPACKET) as (control, far_control),
-            sockets.lent_pair() as (line, far_line),
-        ):
-            fds = [far_control.fileno(), far_line.fileno()]
-            command = _command(fds)
-            with signals.blocked():
-                pid = util.spawnv_passfds(command[0], command, fds)
-            lifeline.arm(far_line, pid)
+        pid, control, line = forking.start_helper(_spawn_server)
         return Helper("fork server", pid, line, is_serving=False), control
 
     def end(self) -> None:

@@ -76,6 +76,10 @@ class Launcher(abc.ABC):
     helper: Helper | None = None
     control: socket.socket | None = None  # readable when the helper has news
 
+    @property
+    def is_starting(self) -> bool:
+        return self.alive and self.helper is not None and not self.helper.is_serving
+
     def preface(self) -> bytes:
         """A pickle that a worker must be sent before all else."""
         return b""

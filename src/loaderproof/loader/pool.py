@@ -170,6 +170,14 @@ class Pool:
                 self._give_up_launcher(worker.launcher)
                 self._retired.append(worker.launcher)
 
+    def unprovided(self) -> list[Worker]:
+        """The workers that can't begin yet: their server is importing, or they lack the dataset."""
+        return [
+            worker
+            for worker in self.workers.values()
+            if worker.channel.unsent or worker.launcher.is_starting
+        ]
+
     def order(self, worker: Worker, number: int, request: wire.Request) -> None:
         worker.channel.post((number, *request))
         if worker.channel.unsent:

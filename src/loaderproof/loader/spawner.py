@@ -81,7 +81,7 @@ class Spawner(launching.Launcher):
         try:
             self._start(process, trainers)
         except (OSError, EOFError) as error:
-            return Child(failure=f"could not be started ({error})")
+            return Child(failure=f"failed ({error})")
         child = Child(process.pid)
         self._running[child] = process
         # Or the exit of this process, or of any fork of it, would send SIGTERM and wait for ever.

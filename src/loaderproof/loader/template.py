@@ -6,6 +6,7 @@ snapshot of the trainer as it was when iteration began, which runs no user code.
 """
 
 import contextlib
+import functools
 import os
 import socket
 import sys
@@ -48,22 +49,24 @@ def _become_template(control: socket.socket, line: socket.socket, work: forking.
         os._exit(status)
 
 
+def _fork_template(
+    job: Job, board: Noticeboard, control: socket.socket, line: socket.socket
+) -> int:
+    for stream in (sys.stdout, sys.stderr):  # or each worker would write the buffers again
+        with contextlib.suppress(AttributeError, ValueError):
+            stream.flush()
+    work = _prepare_work(job, board)
+    with signals.blocked():
+        pid = sockets.fork_keeping(control, line)
+        if pid == 0:
+            _become_template(control, line, work)
+    return pid
+
+
 class Template(forking.Client):
     def __init__(self, job: Job, board: Noticeboard) -> None:
         self._is_unused = True
-        for stream in (sys.stdout, sys.stderr):  # or each worker would write the buffers again
-            with contextlib.suppress(AttributeError, ValueError):
-                stream.flush()
-        with (
-            sockets.lent_pair(socket.SOCK_SEQPACKET) as (control, far_control),
-            sockets.lent_pair() as (line, far_line),
-        ):
-            work = _prepare_work(job, board)
-            with signals.blocked():
-                pid = sockets.fork_keeping(far_control, far_line)
-                if pid == 0:
-                    _become_template(far_control, far_line, work)
-            lifeline.arm(far_line, pid)
+        pid, control, line = forking.start_helper(functools.partial(_fork_template, job, board))
         super().__init__(Helper("template process", pid, line, cost_of_loss=_COST_OF_LOSS), control)
 
     def launch(self, worker_id: int, ends: Ends, job_fds: Sequence[int]) -> Child:

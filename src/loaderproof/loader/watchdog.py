@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from loaderproof.linux import blocking
 from loaderproof.linux.procfs import ProcFS
@@ -43,6 +43,12 @@ class Sentence:
     stack: str
     deadlocked: bool = False
 
+    def explain(self, death: diagnose.Death) -> diagnose.Death:
+        """In place of the SIGKILL that carried it out."""
+        return dataclasses.replace(
+            death, cause=self.cause, exitcode=None, stack=self.stack, deadlocked=self.deadlocked
+        )
+
 
 class Watchdog:
     def __init__(
@@ -54,7 +60,7 @@ class Watchdog:
         self._proc = ProcFS()
         self._vigils: dict[int, _Vigil] = {}
 
-    def inspect(self, workers: list[Worker], waited: float) -> Iterator[Sentence]:
+    def inspect(self, workers: Iterable[Worker], waited: float) -> Iterator[Sentence]:
         for worker in workers:
             place = (worker.child, *self._pool.whereabouts(worker))
             vigil = self._vigils.get(worker.id)
