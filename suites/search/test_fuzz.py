@@ -116,7 +116,7 @@ def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(monkeypatch, c
         return late and is_simple and len(sketch.faults) > 2
 
     generate = generating.generate  # only to get there sooner
-    monkeypatch.setattr(generating, "generate", lambda seed: filter(in_a_recovery, generate(seed)))
+    monkeypatch.setattr(generating, "generate", lambda *how: filter(in_a_recovery, generate(*how)))
     loader = "fixtures.subtle_loaders:skips_batch_if_replacement_dies"
     options = ["--schedules", "4", "--trials", "1", "--out", str(tmp_path)]
     assert main(["fuzz", "--loader", loader, *options]) == 1

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import itertools
 import math
 import tempfile
 import time
@@ -31,6 +32,7 @@ def register(commands: Any) -> None:
     )
     add = parser.add_argument
     usage.add_one_loader(parser)
+    usage.add_start_methods(parser, default="fork, and the others once in a hundred")
     add("--seconds", type=usage.positive, metavar="N", help="to search for (default 60)")
     add("--schedules", type=usage.positive, metavar="N", help="stop after this many")
     add("--seed", type=usage.seed, default=0, metavar="N", help="of the generators (default 0)")
@@ -68,6 +70,7 @@ def run(arguments: argparse.Namespace) -> Status:
     # Only now: it takes longer to import than all the rest of the command.
     from hypothesis.configuration import set_hypothesis_home_dir
 
+    from loaderproof.search import generating
     from loaderproof.search.fuzzing import Fuzzer
 
     began, subject = time.monotonic(), usage.one_loader(arguments)
@@ -84,12 +87,9 @@ def run(arguments: argparse.Namespace) -> Status:
             with terminal.heartbeat(
                 lambda: f"{tally.schedules} schedules, {len(tally.signatures)} distinct failures"
             ):
-                fuzzer.run(
-                    arguments.seed,
-                    seconds,
-                    arguments.schedules,
-                    arguments.jobs or 2 * default_jobs(),
-                )
+                sketches = generating.generate(arguments.seed, arguments.start_methods or ())
+                jobs = arguments.jobs or 2 * default_jobs()
+                fuzzer.run(itertools.islice(sketches, arguments.schedules), seconds, jobs)
         finally:
             set_hypothesis_home_dir(None)
     terminal.print_rows([(str(count), name) for name, count in tally.signatures.most_common()])

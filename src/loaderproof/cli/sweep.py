@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import linecache
 import os
+import sys
 import time
 import typing
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ def register(commands: Any) -> None:
     add = parser.add_argument
     add("kind", choices=typing.get_args(SweepKind))
     usage.add_one_loader(parser)
+    usage.add_start_methods(parser, default="fork")
     add("--only", action="append", default=[], metavar="GLOB", help="points, as in '*/teardown*'")
     add("--visits", type=usage.positive, metavar="N", help="to each site (default 2; interrupt 1)")
     add("--list", action="store_true", help="print the points, and inject nothing")
@@ -60,6 +62,16 @@ def _print_failures(results: Sequence[Result], requirement: Requirement) -> int:
     return sum(map(len, groups.values()))
 
 
+def _print_refused_plots(surveys: Sequence[Result]) -> None:
+    for survey in surveys:
+        history = survey.worst.history
+        if history.of("absent") and not history.of("epoch"):
+            print(
+                f"Not swept: {survey.scenario.name}, since {history.of('absent')[0].text}",
+                file=sys.stderr,
+            )
+
+
 def run(arguments: argparse.Namespace) -> Status:
     began, subject = time.monotonic(), usage.one_loader(arguments)
     kind, requirement = arguments.kind, arguments.require
@@ -67,11 +79,13 @@ def run(arguments: argparse.Namespace) -> Status:
     with contextlib.closing(Runner()) as runner:
         runner.admit(subject)
         sweep = sweeping.Sweep(runner, subject, kind, arguments.jobs or default_jobs())
-        outline = sweep.survey(arguments.visits or sweeping.DEFAULT_VISITS[kind], arguments.only)
+        visits = arguments.visits or sweeping.DEFAULT_VISITS[kind]
+        outline = sweep.survey(visits, arguments.only, arguments.start_methods or ["fork"])
         histories = [trial.history for survey in outline.surveys for trial in survey.trials]
         if refusals := [event for history in histories for event in history.of("unavailable")]:
             terminal.print_conclusion(f"unknown: {refusals[0].text}", held=False)
             return Status.UNJUDGED
+        _print_refused_plots(outline.surveys)
         if arguments.only and not outline.points:
             raise UsageError("no point matches --only; --list shows their names")
         if arguments.list:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import enum
 import sys
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -12,6 +13,7 @@ from loaderproof.gate import settings
 from loaderproof.model.plain import FormatError
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Failure
+from loaderproof.model.workload import StartMethod
 from loaderproof.report import files
 
 OUR_LOADER, OUR_MONITOR = "loaderproof:DataLoader", "loaderproof:Monitor"
@@ -99,6 +101,16 @@ def one_loader(arguments: argparse.Namespace) -> Subject:
     if len(names) > 1:
         raise UsageError("[tool.loaderproof] has several loaders; choose one with --loader")
     return Subject("loader", names[0] if names else OUR_LOADER)
+
+
+def add_start_methods(parser: argparse.ArgumentParser, *, default: str) -> None:
+    parser.add_argument(
+        "--start-method",
+        action="append",
+        choices=typing.get_args(StartMethod),
+        dest="start_methods",
+        help=f"of the workers; may be repeated (default: {default})",
+    )
 
 
 def add_judging(parser: argparse.ArgumentParser, *, jobs: str, out: str) -> None:

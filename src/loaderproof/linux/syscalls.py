@@ -9,13 +9,15 @@ _TABLE = """
 20 writev 21 access 22 pipe 23 select 24 sched_yield 25 mremap 28 madvise 32 dup 33 dup2 34 pause
 35 nanosleep 39 getpid 41 socket 42 connect 43 accept 44 sendto 45 recvfrom 46 sendmsg 47 recvmsg
 48 shutdown 49 bind 50 listen 51 getsockname 53 socketpair 54 setsockopt 55 getsockopt 56 clone
-57 fork 58 vfork 59 execve 60 exit 61 wait4 62 kill 72 fcntl 73 flock 77 ftruncate 79 getcwd
-83 mkdir 84 rmdir 86 link 87 unlink 89 readlink 110 getppid 131 sigaltstack 157 prctl 186 gettid
-202 futex 204 sched_getaffinity 213 epoll_create 217 getdents64 219 restart_syscall
-230 clock_nanosleep 231 exit_group 232 epoll_wait 233 epoll_ctl 234 tgkill 247 waitid 257 openat
-258 mkdirat 262 newfstatat 263 unlinkat 270 pselect6 271 ppoll 273 set_robust_list 281 epoll_pwait
-285 fallocate 288 accept4 290 eventfd2 291 epoll_create1 292 dup3 293 pipe2 302 prlimit64
-318 getrandom 319 memfd_create 332 statx 334 rseq 434 pidfd_open 435 clone3 436 close_range
+57 fork 58 vfork 59 execve 60 exit 61 wait4 62 kill 63 uname 72 fcntl 73 flock 77 ftruncate
+79 getcwd 80 chdir 83 mkdir 84 rmdir 86 link 87 unlink 89 readlink 99 sysinfo 102 getuid 110 getppid
+131 sigaltstack 157 prctl 158 arch_prctl 186 gettid 202 futex 203 sched_setaffinity
+204 sched_getaffinity 213 epoll_create 217 getdents64 218 set_tid_address 219 restart_syscall
+230 clock_nanosleep 231 exit_group 232 epoll_wait 233 epoll_ctl 234 tgkill 237 mbind 247 waitid
+257 openat 258 mkdirat 262 newfstatat 263 unlinkat 270 pselect6 271 ppoll 273 set_robust_list
+281 epoll_pwait 285 fallocate 288 accept4 290 eventfd2 291 epoll_create1 292 dup3 293 pipe2
+302 prlimit64 318 getrandom 319 memfd_create 332 statx 334 rseq 434 pidfd_open 435 clone3
+436 close_range
 """.split()  # noqa: SIM905
 _NAMES = dict(zip(map(int, _TABLE[::2]), _TABLE[1::2], strict=True))
 

@@ -79,7 +79,7 @@ def serve(
     if main_path:
         with _importing_main():
             spawn.import_main_path(main_path)
-    for name in preload:
+    for name in (*preload, "numpy.random"):  # which every worker seeds, and numpy loads lazily
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     openmp.remove_own_file()

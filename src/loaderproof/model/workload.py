@@ -4,6 +4,8 @@ import dataclasses
 import signal
 from typing import Literal
 
+StartMethod = Literal["fork", "forkserver", "spawn"]
+
 
 def check_import_name(name: object, example: str) -> None:
     parts = name.replace(":", ".", 1).split(".") if isinstance(name, str) else [""]
@@ -21,7 +23,7 @@ class Workload:
     prefetch: int | None = None
     timeout: float = 0
     sharing: Literal["file_descriptor", "file_system"] = "file_descriptor"
-    start_method: Literal["fork", "forkserver", "spawn"] = "fork"
+    start_method: StartMethod = "fork"
     iterable: bool = False  # each worker streams the batches that a sampler would have dealt it
     dataset: str = ""  # MODULE:ATTR, which makes a map-style dataset whose samples travel along
 

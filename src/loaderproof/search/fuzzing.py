@@ -2,18 +2,17 @@
 
 import collections
 import dataclasses
-import itertools
 import math
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from loaderproof import checkers
 from loaderproof.harness.runner import Runner
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Failure, Outcome, Requirement, Trial
-from loaderproof.search import generating, shrinking
+from loaderproof.search import shrinking
 from loaderproof.search.sketch import Sketch, build
 
 _SHRINK_SECONDS = 90  # a hang that is also a race could take a quarter of an hour
@@ -54,9 +53,8 @@ class Fuzzer:
         self._fewest_faults: dict[str, int] = {}  # by signature
         self._lock = threading.Lock()
 
-    def run(self, seed: int, seconds: float, schedules: int | None, jobs: int) -> None:
+    def run(self, sketches: Iterator[Sketch], seconds: float, jobs: int) -> None:
         """Failures that are being shrunk when the time is up are finished."""
-        sketches = itertools.islice(generating.generate(seed), schedules)
         deadline = time.monotonic() + seconds
 
         def search() -> None:

@@ -1,13 +1,14 @@
 """Draws sketches with Hypothesis."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
 
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import StartMethod, Workload
 from loaderproof.search.sketch import ACTS, Fault, Sketch
 
 _MAX_FAULTS = 4
@@ -76,8 +77,10 @@ def _place_in_recovery(draw: st.DrawFn, workload: Workload, earlier: list[Fault]
 
 
 @st.composite
-def sketches(draw: st.DrawFn) -> Sketch:
+def sketches(draw: st.DrawFn, methods: Sequence[StartMethod]) -> Sketch:
     workload = draw(_WORKLOADS)
+    if methods:
+        workload = dataclasses.replace(workload, start_method=draw(st.sampled_from(methods)))
     faults: list[Fault] = []
     for _ in range(draw(st.sampled_from([1, 2, 2, 3, 3, _MAX_FAULTS]))):
         follows_death = bool(faults) and ACTS[faults[-1].act].effect == "death"
@@ -92,7 +95,7 @@ def sketches(draw: st.DrawFn) -> Sketch:
     return Sketch(workload, tuple(faults), draw(st.integers(0, 1)))
 
 
-def _one_round(seed: str) -> list[Sketch]:
+def _one_round(seed: str, methods: Sequence[StartMethod]) -> list[Sketch]:
     drawn = []
 
     @hypothesis.seed(seed)
@@ -103,7 +106,7 @@ def _one_round(seed: str) -> list[Sketch]:
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(sketches())
+    @hypothesis.given(sketches(methods))
     def collect(sketch: Sketch) -> None:
         drawn.append(sketch)
 
@@ -111,11 +114,11 @@ def _one_round(seed: str) -> list[Sketch]:
     return drawn
 
 
-def generate(seed: int) -> Iterator[Sketch]:
+def generate(seed: int, methods: Sequence[StartMethod] = ()) -> Iterator[Sketch]:
     """Without end, and none twice. Trials are slow and racy, so Hypothesis does not run them."""
     seen = set()
     for number in itertools.count():
-        for sketch in _one_round(f"{seed}/{number}"):
+        for sketch in _one_round(f"{seed}/{number}", methods):
             if sketch not in seen:
                 seen.add(sketch)
                 yield sketch

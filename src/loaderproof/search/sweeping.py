@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import fnmatch
 import functools
-from collections.abc import Generator, Sequence
+import typing
+from collections.abc import Collection, Generator, Sequence
 from typing import Any
 
 from loaderproof import checkers
+from loaderproof.harness.lineboard import OUTSIDE_PYTHON
 from loaderproof.harness.runner import Runner
 from loaderproof.model.schedule import Pinpoint, Scenario, Step, Subject, SweepKind
 from loaderproof.model.verdict import Finding, Outcome, Requirement, Result, Trial
+from loaderproof.model.workload import StartMethod
 from loaderproof.scenarios.kills import BACKLOG
 from loaderproof.scenarios.vocabulary import AWAIT_QUIET, after_batch, kill, pause, scenario
 
@@ -29,6 +32,10 @@ _PLOTS: dict[str, tuple[tuple[Step, ...], dict[str, Any]]] = {
     "backlog": ((after_batch(1, pause(0.3)),), {**BACKLOG, "batches": 24}),
     "file-system": ((), {"sharing": "file_system"}),
     "iterable": ((), {"iterable": True}),
+    "helpers": (
+        (after_batch(1, AWAIT_QUIET, kill("helpers")), after_batch(2, AWAIT_QUIET, kill("worker"))),
+        {"batches": 10},
+    ),
 }
 _FOR_KIND: dict[SweepKind, dict[str, Any]] = {
     "interrupt": {"catches_interrupt": True},  # so that what it leaks can be counted
@@ -36,6 +43,7 @@ _FOR_KIND: dict[SweepKind, dict[str, Any]] = {
     "kill": {"random": True},
     "errno": {},
 }
+_FOR_METHOD = {"spawn": {"workers": 1}}  # each imports torch, which is most of a trial
 _FAULTS = {"interrupt": "Ctrl+C", "eintr": "A signal", "kill": "SIGKILL", "errno": "A shortage"}
 
 
@@ -47,24 +55,34 @@ class Outline:
     surveys: list[Result]
 
 
-def _plot(kind: SweepKind, name: str, pinpoint: Pinpoint) -> Scenario:
-    steps, workload = _PLOTS[name]
+def _plot(name: str, method: StartMethod, pinpoint: Pinpoint) -> Scenario:
+    (steps, workload), kind = _PLOTS[name], pinpoint.kind
+    title = name if method == "fork" else f"{method}-{name}"
     details = f", visit {pinpoint.visit}" * (pinpoint.visit > 1) + ", lasting" * pinpoint.lasting
     where = f"{pinpoint.site}{details}"
     summary = f"{_FAULTS[kind]} at {where}" if where else "The run that the sweep injects into"
     plain = scenario(
-        f"{kind}/{name}/{where}".rstrip("/"),
+        f"{kind}/{title}/{where}".rstrip("/"),
         summary,
         *steps,
         recoverable=kind != "errno",
-        **{"batches": 6, **workload, **_FOR_KIND[kind]},
+        start_method=method,
+        **{"batches": 6, **workload, **_FOR_KIND[kind], **_FOR_METHOD.get(method, {})},
     )
     schedule = dataclasses.replace(plain.schedule, pinpoint=pinpoint, best_effort=True)
     return dataclasses.replace(plain, schedule=schedule, listed=False)
 
 
 def plainest_survey(kind: SweepKind) -> Scenario:
-    return _plot(kind, "epoch", Pinpoint(kind))
+    return _plot("epoch", "fork", Pinpoint(kind))
+
+
+def _most_visits(trials: Sequence[Trial]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for entry in (e for t in trials for event in t.history.of("sites") for e in event.details):
+        number, _, site = entry.partition(" ")
+        counts[site] = max(counts.get(site, 0), int(number))
+    return counts
 
 
 class Sweep:
@@ -75,37 +93,38 @@ class Sweep:
         self._jobs = jobs
         self._known: dict[object, set[str]] = {}  # what goes wrong in a plot anyway
 
-    def survey(self, visits: int, only: Sequence[str]) -> Outline:
-        """A site belongs to the first plot that passes it so many times."""
-        plots = {name: _plot(self._kind, name, Pinpoint(self._kind)) for name in _PLOTS}
+    def survey(self, visits: int, only: Sequence[str], methods: Collection[StartMethod]) -> Outline:
+        """A site belongs to the first plot that passes it so many times. Fork's come first."""
+        plots = {
+            (name, method): _plot(name, method, Pinpoint(self._kind))
+            for method in typing.get_args(StartMethod)
+            if method in methods
+            for name in _PLOTS
+        }
         cases = [(self._subject, plot) for plot in plots.values()]
         with contextlib.closing(self._runner.run_all(cases, [0] * _SURVEYS, self._jobs)) as runs:
             surveys = {result.scenario: result for result in runs}
         points, seen = [], set()
-        for name, plot in plots.items():
+        for (name, method), plot in plots.items():
             trials = surveys[plot].trials
-            self._known[plot.schedule.workload] = {
+            self._known[plot.schedule.workload, plot.schedule.steps] = {
                 checkers.signature(finding, trial.history)
                 for trial in trials
                 for finding in trial.findings
             }
-            counts: dict[str, int] = {}
-            for entry in (
-                e for t in trials for event in t.history.of("sites") for e in event.details
-            ):
-                number, _, site = entry.partition(" ")
-                counts[site] = max(counts.get(site, 0), int(number))
-            for site, count in counts.items():
+            for site, count in _most_visits(trials).items():
+                # Calls that have no line are other calls under another method.
+                place = site, method if site.endswith(OUTSIDE_PYTHON) else None
                 for visit in range(1, min(count, visits) + 1):
-                    if (site, visit) not in seen:
-                        seen.add((site, visit))
-                        points += self._points(name, site, visit)
+                    if (place, visit) not in seen:
+                        seen.add((place, visit))
+                        points += [_plot(name, method, pin) for pin in self._pinpoints(site, visit)]
         wanted = [p for p in points if any(fnmatch.fnmatchcase(p.name, g) for g in only or "*")]
         return Outline(wanted, [surveys[plot] for plot in plots.values()])
 
-    def _points(self, plot: str, site: str, visit: int) -> list[Scenario]:
+    def _pinpoints(self, site: str, visit: int) -> list[Pinpoint]:
         modes = (False, True) if self._kind == "errno" else (False,)
-        return [_plot(self._kind, plot, Pinpoint(self._kind, site, visit, mode)) for mode in modes]
+        return [Pinpoint(self._kind, site, visit, mode) for mode in modes]
 
     def _land(self, point: Scenario) -> Result:
         """Only a trial in which nothing at all happened is run again."""
@@ -118,7 +137,7 @@ class Sweep:
 
     def _try(self, point: Scenario) -> Result:
         trial = self._runner.run_trial(self._subject, point, 0)
-        known = self._known[point.schedule.workload]
+        known = self._known[point.schedule.workload, point.schedule.steps]
 
         def is_its_own(finding: Finding) -> bool:
             is_known = checkers.signature(finding, trial.history) in known

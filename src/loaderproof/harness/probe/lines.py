@@ -15,6 +15,7 @@ import signal
 import sys
 import sysconfig
 import threading
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -88,6 +89,13 @@ class LineSweep:
             )
             threading.settrace(self._show)
             sys.settrace(self._show)
+
+    def join(self) -> None:
+        """In a worker that is no fork of the trainer, and so has not inherited the tracing."""
+        if self._pinpoint and self._pinpoint.kind != "interrupt":
+            self.begin()
+            for frame, _ in traceback.walk_stack(sys._getframe()):
+                frame.f_trace = self._show
 
     def end(self) -> None:
         if self._pinpoint and self._pinpoint.kind == "interrupt":

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import random
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -11,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from loaderproof.harness.probe import digest, mishaps
+from loaderproof.harness.probe import digest, lines, mishaps
 from loaderproof.harness.probe.link import Link
 from loaderproof.model.workload import Workload
 
@@ -39,6 +40,11 @@ class Samples:
         self._faulty = faulty
         self._known_pid = self._trainer = os.getpid()
         self._theirs = pkgutil.resolve_name(workload.dataset)() if workload.dataset else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._faulty and os.getpid() != self._trainer and not sys.gettrace():
+            lines.LineSweep(self._link).join()
 
     def __len__(self) -> int:
         return self._workload.samples
