@@ -16,6 +16,7 @@ from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
 from loaderproof.model.workload import Workload
 from loaderproof.report import files, reproducer
 from loaderproof.search import generating, shrinking
+from loaderproof.search.fuzzing import Fuzzer
 from loaderproof.search.sketch import ACTS, Fault, Sketch, build
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
@@ -37,6 +38,14 @@ def test_a_seed_gives_the_same_sketches_and_another_does_not(sketches):
     assert list(itertools.islice(generating.generate(1), 50)) == sketches[:50]
     assert list(itertools.islice(generating.generate(2), 50)) != sketches[:50]
     assert len(set(sketches)) == len(sketches)
+
+
+def test_only_the_start_methods_that_were_asked_for_are_drawn(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Fuzzer, "run", lambda _, sketches, *__: drawn.extend(sketches))
+    methods = ["--start-method", "spawn", "--start-method", "forkserver"]
+    assert main(["fuzz", "--schedules", "40", *methods]) == 3
+    assert {sketch.workload.start_method for sketch in drawn} == {"spawn", "forkserver"}
 
 
 def test_every_fault_is_drawn_and_some_fall_in_a_recovery(sketches):

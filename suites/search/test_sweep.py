@@ -1,7 +1,9 @@
 """``loaderproof sweep``: each kind finds its own sort of defect, and names the line."""
 
 import collections
+import dataclasses
 import json
+import os
 import re
 import types
 
@@ -9,7 +11,9 @@ import pytest
 
 from fixtures.checks import run_python
 from loaderproof.cli import main
+from loaderproof.harness.tree import Tree
 from loaderproof.linux import ptrace
+from loaderproof.linux.procfs import ProcFS
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Finding, Outcome, Trial
@@ -79,10 +83,27 @@ def test_ours_survives_a_slice(sweep, kind, only, least):
 
 
 def test_served_worker_that_is_refused_memory_is_replaced_quietly(sweep):
-    options = ["--only", "*/child mmap: no Python line", "--visits", "1", "--require", "recovery"]
-    status, out = sweep(["break"], "errno", "--loader", "fixtures.modes:with_forkserver", *options)
+    """Once before it has its dataset, and once at a line that it shows though it is no fork."""
+    only = ["--only", "*/child mmap: no Python line", "--only", "*/child memfd_create: *[0-9]"]
+    options = ["--start-method", "forkserver", "--visits", "1", "--require", "recovery"]
+    status, out = sweep(["break"], "errno", *only, *options)
     assert status == 0, out
-    assert "1 landed, 0 failed, 0 ended in a clean error" in out
+    assert "2 landed, 0 failed, 0 ended in a clean error" in out
+
+
+def test_start_method_that_the_loader_does_not_take_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(sweeping, "_PLOTS", {"epoch": sweeping._PLOTS["epoch"]})
+    loader = ["--loader", "fixtures.modes:only_forking"]
+    assert main(["sweep", "interrupt", *loader, "--start-method", "spawn"]) == 3
+    assert "Not swept: interrupt/spawn-epoch, since it does not take" in capsys.readouterr().err
+
+
+def test_time_spent_waiting_for_our_tracer_is_no_sign_of_a_hang():
+    tree = Tree(ProcFS())
+    traced = dataclasses.replace(tree.proc.stat(os.getpid()), state="t", threads=1)
+    assert not tree.is_busy([traced])
+    tree.leave_waiting_to(os.getpid())
+    assert tree.is_busy([traced])
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,10 @@ class Tree:
         return [stat for thread in threads if (stat := self.proc.stat(pid, thread))]
 
     def is_busy(self, processes: list[Stat]) -> bool:
-        """Whether any thread is running, or waiting for a core or a disk."""
+        """Whether any thread is running, or waiting for a core, a disk or our tracer."""
+        states = "RDt" if self._waiter else "RD"
         return any(
-            thread.state in "RD"
+            thread.state in states
             for stat in processes
             for thread in ([stat] if stat.threads == 1 else self.threads_of(stat.pid))
         )

@@ -8,6 +8,7 @@ handles a signal, such as ahead of a ``try``. So the signal is real, and comes a
 last bytecode. Python then raises it exactly where it would have for a user.
 """
 
+import atexit
 import collections
 import functools
 import os
@@ -94,6 +95,7 @@ class LineSweep:
         """In a worker that is no fork of the trainer, and so has not inherited the tracing."""
         if self._pinpoint and self._pinpoint.kind != "interrupt":
             self.begin()
+            atexit.register(sys.settrace, None)  # Python is about to clear this module's globals
             for frame, _ in traceback.walk_stack(sys._getframe()):
                 frame.f_trace = self._show
 

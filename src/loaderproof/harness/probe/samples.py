@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
+import numpy.random  # now, or a sweep would spend a hundred points on its lazy import
 import torch
 
 from loaderproof.harness.probe import digest, lines, mishaps
