@@ -98,6 +98,22 @@ def _rule(result: Result, settings: Settings, judge: referee.Referee | None) -> 
     return judge.rule(result) if judge else plain
 
 
+def _open_baseline(settings: Settings, *, updating: bool) -> Baseline | None:
+    """Ahead of the trials, so that a bad path costs none. One to be updated is only prepared."""
+    if not (path := settings.baseline):
+        if updating:
+            raise UsageError(
+                "--update-baseline needs --baseline FILE, or one in [tool.loaderproof]"
+            )
+        return None
+    referee.check_subjects(settings.judged)
+    if not updating:
+        return _read_baseline(path)
+    with usage.writing_to(path, "--baseline"):
+        baseline_file.prepare(path)
+    return None
+
+
 def _check_subjects(arguments: argparse.Namespace, settings: Settings) -> list[Ruling]:
     for flag in ("yes", "harden", "batches"):
         if getattr(arguments, flag):
@@ -108,14 +124,7 @@ def _check_subjects(arguments: argparse.Namespace, settings: Settings) -> list[R
     subjects = list(dict.fromkeys(settings.compared + judged))
     scenarios.select(settings.only, {subject.kind for subject in judged})
     selected = scenarios.select(settings.only, {subject.kind for subject in subjects})
-    if updating and not path:
-        raise UsageError("--update-baseline needs --baseline FILE, or one in [tool.loaderproof]")
-    if path:
-        referee.check_subjects(judged)
-    if path and updating:
-        with usage.writing_to(path, "--baseline"):
-            baseline_file.prepare(path)
-    baseline = _read_baseline(path) if path and not updating else None
+    baseline = _open_baseline(settings, updating=updating)
     usage.prepare_out(settings.out)
 
     # The table's number of trials is for the gate, and too few to show a race.
