@@ -111,6 +111,16 @@ def test_hang_with_no_frame_of_the_subjects_is_not_named_after_the_harness():
     assert checkers.signature(finding, History(())) == "hang: in _finalize_close"
 
 
+@pytest.mark.parametrize("name", ["{}", "cache-{}", "tmp{}", "shard{}.npy", "pymp-{}/listener-{}"])
+def test_random_part_of_a_temp_files_name_is_no_part_of_the_signature(name):
+    def leak(random):
+        items = ("$TMPDIR/" + name.format(random, random),)
+        return checkers.signature(Finding(Outcome.LEAK, "", items, "temp files"), History(()))
+
+    expected = f"leak: temp files ($TMPDIR/{name.partition('/')[0].format('*')})"
+    assert {leak("h6y8qw01"), leak("qsvxoyrp"), leak("_1234567")} == {expected}
+
+
 def test_ours_survives_a_short_run(capsys):
     assert main(["fuzz", "--schedules", "30", "--seed", "1", "--require", "recovery"]) == 0
     assert "0 distinct failures" in capsys.readouterr().out

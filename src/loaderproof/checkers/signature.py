@@ -9,11 +9,13 @@ from loaderproof.model.verdict import Finding, Outcome
 _FRAME = re.compile(r'File "(.*)", line \d+ in (.*)')
 _EXCEPTION = re.compile(r"(?m)^([\w.]*(?:Error|Exception|Interrupt))\b")
 _NOT_THE_SUBJECTS = re.compile(r"/python3[.\d]*t?/(?!.*-packages)|^<|/loaderproof/harness/")
+_TEMPFILE = re.compile(r"(\$TMPDIR/[^/]*?)[a-z0-9_]{8}(?=(\.\w+)?(/|$))")  # any prefix and suffix
 _SAYS_NOTHING = re.compile(r"/(threading|selectors)\.py$|^<|/loaderproof/harness/")
 
 
 def generalise(text: str) -> str:
     """Without pids, addresses and the random parts of file names."""
+    text = _TEMPFILE.sub(r"\1*", text)
     text = re.sub(r"(pymp-|listener-|torch-shm-dir-|/tmp|sem\.|psm_)[\w-]+", r"\1*", text)
     return re.sub(r"0x[0-9a-f]+|\d+", "N", text)
 
