@@ -98,6 +98,7 @@ class _Agent:
     def _make_iterator(self, method: Callable[..., Any], loader: Any) -> Any:
         if not loader.num_workers or getattr(self._inside, "now", False):
             return method(loader)
+        self._link.become_trainer()  # a program may have several, and fork them
         handles = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
         self._link.emit("epoch", "handles SIGINT" * handles)
         init, collate = loader.worker_init_fn, loader.collate_fn
@@ -123,6 +124,7 @@ class _Agent:
         stream = getattr(iterator, _STREAM, None)
         if stream is None or getattr(self._inside, "now", False):
             return method(iterator)
+        self._link.become_trainer()
         if self._received >= self._schedule.workload.batches:
             self._stop()
         try:

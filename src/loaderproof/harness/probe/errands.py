@@ -31,7 +31,6 @@ class Errands:
         self.children = Children(link)
         self.openings: Openings | None = None
         self._link = link
-        self._trainer = os.getpid()
         self._hoard: list[int] = []
         self._starves_next_fork: list[bool] = []
 
@@ -45,7 +44,7 @@ class Errands:
     def close(self) -> None:
         while self._hoard:
             os.close(self._hoard.pop())
-        if os.getpid() == self._trainer:
+        if self._link.is_trainer:
             self.children.close()
             if self._starves_next_fork:
                 self._link.emit("absent", "it starts no process by fork")
@@ -98,7 +97,6 @@ class Errands:
 
     def _fork_and_exit(self) -> None:
         if (pid := os.fork()) == 0:
-            self._link.muted = True
             sys.exit()  # unwinds the loop, drops the iterator and runs the atexit hooks
         self._link.emit("fault", f"fork {pid} inherits the iterator and exits normally")
         with contextlib.suppress(ChildProcessError):

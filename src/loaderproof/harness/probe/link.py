@@ -18,14 +18,18 @@ from loaderproof.model.schedule import Point
 _MAX_TEXT = 300
 _MAX_DETAIL = 8000
 _KEEPERS_POINTS = {("start", None), ("done", None), ("final", None)}
+# A fork may unwind through its copy of the trainer's loop, as a worker does that is interrupted
+# before it has begun. So these are open to any process, and all else to the trainer alone.
+_ANYONES_KINDS: set[Kind] = {"ready", "worker", "log", "fault", "missed"}
+_ANYONES_POINTS: set[Point] = {"fork", "init", "sample"}
 
 
 class Link:
     """Survives a fork as it is, and reconnects when it is unpickled in a spawned process."""
 
     def __init__(self, spec: ProbeSpec) -> None:
-        self.muted = False
         self.spec = spec
+        self._trainer: int | None = None
         steps = spec.trial.schedule.steps if spec.trial.schedule else ()
         self._points = {(step.point, step.index) for step in steps} | _KEEPERS_POINTS
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
@@ -37,10 +41,17 @@ class Link:
     def __reduce__(self) -> tuple[Any, ...]:
         return connect, (self.spec,)
 
+    def become_trainer(self) -> None:
+        self._trainer = os.getpid()
+
+    @property
+    def is_trainer(self) -> bool:
+        return os.getpid() == self._trainer
+
     def emit(
         self, kind: Kind, text: str = "", numbers: Iterable[int] = (), details: Iterable[str] = ()
     ) -> None:
-        if not self.muted:
+        if kind in _ANYONES_KINDS or self.is_trainer:
             cut = tuple(detail[-_MAX_DETAIL:] for detail in details)
             self._socket.send(plain.dumps(Event(kind, text[:_MAX_TEXT], tuple(numbers), cut)))
 
@@ -53,7 +64,7 @@ class Link:
         self.emit("error", gist, details=["".join(traceback.format_exception(error))])
 
     def stops_at(self, point: Point, index: int | None = None) -> bool:
-        return (point, index) in self._points and not self.muted
+        return (point, index) in self._points and (point in _ANYONES_POINTS or self.is_trainer)
 
     def reach(self, point: Point, index: int | None = None) -> str:
         """Wait until the keeper lets this process go on. Returns its errand, if it gives one."""

@@ -64,10 +64,8 @@ def _give_up_root(program: Training | Monitoring, link: Link) -> bool:
 
 
 def _watch_exit(link: Link, workload: Workload) -> None:
-    trainer = os.getpid()
-
     def report(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
-        if os.getpid() != trainer:  # a worker's error is output, which the trainer never sees
+        if not link.is_trainer:  # a worker's error is output, which the trainer never sees
             sys.__excepthook__(kind, error, at)
         elif not isinstance(error, KeyboardInterrupt):
             link.emit_error(error)
@@ -89,6 +87,7 @@ def _watch_exit(link: Link, workload: Workload) -> None:
 
 def main(spec: ProbeSpec) -> None:
     link = links.connect(spec)
+    link.become_trainer()
     try:
         subject = _load_subject(spec.trial)
     except BaseException as error:
@@ -127,6 +126,8 @@ def _run(program: Training | Monitoring, workload: Workload, link: Link, errands
             errands.run(link.reach("start"))
             program.run()
     except Exception as error:
+        if not link.is_trainer:
+            raise
         link.emit_error(error)
     if not workload.exit_with_iterator:
         program.let_go()
