@@ -13,6 +13,7 @@ from loaderproof.report import files
 pytestmark = pytest.mark.usefixtures("shared_zygote")
 
 STORED = ROOT / "fixtures/stored/failure-v1.json"
+BROKEN, FIXED = "fixtures.fair_loaders:gives_up_at_once", "loaderproof:DataLoader"
 
 
 def changed(change):
@@ -22,8 +23,17 @@ def changed(change):
 
 
 def with_subject(folder, name):
+    """The stored failure without its race, in which torch now and then leaks or hangs.
+
+    Its SIGCHLD handler raises at any line of the start-up, so the kill moves into a sample.
+    """
+
+    def change(content):
+        content["subject"].update(name=name)
+        content["scenario"]["schedule"]["steps"][0].update(point="sample", index=41)
+
     path = folder / "failure.json"
-    path.write_bytes(changed(lambda content: content["subject"].update(name=name)))
+    path.write_bytes(changed(change))
     return str(path)
 
 
@@ -84,14 +94,14 @@ def test_bad_file_gets_one_line(tmp_path, monkeypatch, capsys, command, complain
 
 
 def test_replay_fails_again_and_holds_once_the_loader_is_fixed(tmp_path, capsys):
-    assert main(["replay", with_subject(tmp_path, "torch.utils.data:DataLoader")]) == 1
+    assert main(["replay", with_subject(tmp_path, BROKEN)]) == 1
     assert "now:   clean error" in capsys.readouterr().out
-    assert main(["replay", with_subject(tmp_path, "loaderproof:DataLoader")]) == 0
+    assert main(["replay", with_subject(tmp_path, FIXED)]) == 0
     assert "saved: clean error\nnow:   recovered" in capsys.readouterr().out
 
 
 def test_report_states_the_rate_that_it_measured_and_spares_edits(tmp_path, capsys):
-    arguments = ["report", str(STORED), "--out", str(tmp_path), "--trials", "1"]
+    arguments = ["report", with_subject(tmp_path, BROKEN), "--out", str(tmp_path), "--trials", "1"]
     assert main(arguments) == 0
     issue = (tmp_path / "issue.md").read_text()
     for part in (
@@ -109,7 +119,7 @@ def test_report_states_the_rate_that_it_measured_and_spares_edits(tmp_path, caps
 
 
 def test_report_fails_if_its_script_does_not_reproduce(tmp_path, capsys):
-    fixed = with_subject(tmp_path, "loaderproof:DataLoader")
+    fixed = with_subject(tmp_path, FIXED)
     assert main(["report", fixed, "--out", str(tmp_path), "--trials", "1"]) == 1
     assert "did not reproduce the failure: 0 of 1" in capsys.readouterr().out
     assert not (tmp_path / "issue.md").exists()
