@@ -17,11 +17,14 @@ class Outcome(enum.Enum):
     ABORT = "abort"
     LOST_INTERRUPT = "lost interrupt"
     HANG = "hang"
+    DAMAGE = "damage"  # to what the dataset was in the middle of: a file, a lock, a clean-up
     LEAK = "leak"
+    UNLIKE_TORCH = "unlike torch"  # in a way that a program can see, though the values are right
     NOISE = "noise"
     UNKNOWN = "unknown"
     NOT_APPLICABLE = "not applicable"
     CLEAN_ERROR = "clean error"
+    SLOW = "slow"  # it came right by itself, but late
     RECOVERED = "recovered"
 
     @property

@@ -17,7 +17,9 @@ _EXPECTED = {
     Outcome.ABORT: "Training carries on, or ends in an orderly way.",
     Outcome.LOST_INTERRUPT: "Ctrl+C reaches the training loop as `KeyboardInterrupt`.",
     Outcome.HANG: "The trainer carries on, raises an error or exits, and does so promptly.",
+    Outcome.DAMAGE: "A worker finishes its sample and unwinds, so files are whole and locks free.",
     Outcome.LEAK: "Nothing is left behind.",
+    Outcome.UNLIKE_TORCH: "The program sees what it sees under torch's DataLoader.",
     Outcome.NOISE: "Nothing that looks like a crash is printed.",
     Outcome.CLEAN_ERROR: "Training carries on with the same data.",
 }
