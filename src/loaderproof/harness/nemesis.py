@@ -5,6 +5,7 @@ import resource
 import signal
 from collections.abc import Callable
 
+from loaderproof.harness import effects
 from loaderproof.harness.sandbox import UnavailableError
 from loaderproof.harness.stage import Deadline, Stage, Visitor
 from loaderproof.harness.storm import REQUIRED_RATE, Storm
@@ -63,6 +64,13 @@ class Nemesis:
                 self._stage.record("fault", f"the storm ends after {tally}")
             else:
                 self._stage.record("missed", f"only {tally}; {REQUIRED_RATE} a second are needed")
+
+    def record_damage(self) -> None:
+        """Inspect what the dataset's habits have left, before the keeper kills anything."""
+        living = {stat.pid for stat in self._tree.living()}
+        folder = str(self._stage.sandbox.root / effects.FOLDER)
+        for kind, owner, text in effects.damage_in(folder, living.__contains__):
+            self._stage.record("damage", kind, [text], [owner])
 
     def _find(self, target: str | None, visitor: Visitor) -> list[Stat]:
         tree = self._tree

@@ -1,7 +1,9 @@
 """What the processes of a trial are told about it."""
 
 import dataclasses
+import os
 
+from loaderproof.harness import effects
 from loaderproof.model.schedule import Schedule, Subject
 
 
@@ -33,3 +35,7 @@ class ProbeSpec:
     address: str  # the keeper's socket
     stacks_file: str
     lines_file: str  # see ``lineboard``
+
+    @property
+    def effects_folder(self) -> str:
+        return os.path.join(os.path.dirname(self.stacks_file), effects.FOLDER)

@@ -10,8 +10,10 @@ Kind = Literal[
     "own-child",  # this process is the workload's, not the subject's
     "epoch",  # one begins
     "batch",  # numbers: its indices; text: a digest of its random draws
+    "hidden-state",  # text: a digest of what, in that batch, depends on state that no loader sees
     "epoch-end",  # the iterator said that there is no more
     "bad-data",  # text: what is wrong
+    "bad-layout",  # the values are right, but not laid out as torch's loader does; text: how
     "reading",  # the monitor returned
     "saving",
     "saved",
@@ -21,15 +23,18 @@ Kind = Literal[
     "done",
     "exiting",
     "sites",  # details: where a sweep could inject, each as "VISITS SITE"
+    "seen",  # by a program; numbers: which one; text: when; details: see ``model/observation.py``
     # About faults:
     "fault",  # one landed; details: the signal and its target, if any; numbers: whom it hit
     "hit",  # it was the schedule's pinpoint
+    "released",  # samples that were held may go on; numbers: their workers
     "missed",  # one did not land
     "unavailable",  # one can't be injected on this machine
     "absent",  # the subject lacks its target
     # From the keeper, outside:
     "stall",  # details: a stack for each process
     "leak",  # text: of what; details: the items
+    "damage",  # a habit's unfinished work; text: its kind; details: the item; numbers: whose it is
     "exit",  # numbers: the trainer's status, negative for a signal
 ]
 

@@ -7,6 +7,7 @@ import shlex
 import signal
 from typing import Literal
 
+from loaderproof.model.program import Program
 from loaderproof.model.workload import Workload, check_import_name
 
 SubjectKind = Literal["loader", "monitor", "command"]
@@ -22,6 +23,7 @@ Point = Literal[
     "step",  # the trainer has received the given number of batches, or readings
     "checkpoint",  # as "step", but the trainer is saving and must be allowed to finish
     "teardown",  # the trainer is about to drop an unfinished iterator
+    "dropped",  # the trainer has dropped the batches that it kept for an epoch
     "done",  # the trainer has dropped the loader and all batches
     "exit",  # the first atexit hook
     "final",  # the last atexit hook
@@ -107,6 +109,7 @@ class Schedule:
     linger: float = 3.0
     pinpoint: Pinpoint | None = None
     best_effort: bool = False  # its steps may get in each other's way, so one that lands is enough
+    programs: tuple[Program, ...] = ()  # run in the workload's place, and compared with torch
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,9 +2,38 @@
 
 import dataclasses
 import signal
+import typing
 from typing import Literal
 
+from loaderproof.messages import hint
+
 StartMethod = Literal["fork", "forkserver", "spawn"]
+
+# What real datasets do besides returning numbers. Each is a class in ``harness.probe.habits``.
+HabitName = Literal[
+    "shared-lock",
+    "file-lock",
+    "cache-file",
+    "temp-file",
+    "command",
+    "helper",
+    "thread-pool",
+    "event-loop",
+    "inherited-event-loop",
+    "nested-loader",
+    "aliased-arrays",
+    "odd-layouts",
+    "threaded-collate",
+    "shared-batch",
+    "shared-counter",
+    "own-generator",
+    "hidden-generator",
+    "recent-samples",
+    "odd-error",
+]
+HABITS: tuple[HabitName, ...] = typing.get_args(HabitName)
+# With these, a sample depends on which samples its worker has fetched before.
+STATEFUL_HABITS: set[HabitName] = {"own-generator", "hidden-generator", "recent-samples"}
 
 
 def check_import_name(name: object, example: str) -> None:
@@ -26,6 +55,7 @@ class Workload:
     start_method: StartMethod = "fork"
     iterable: bool = False  # each worker streams the batches that a sampler would have dealt it
     dataset: str = ""  # MODULE:ATTR, which makes a map-style dataset whose samples travel along
+    habits: tuple[HabitName, ...] = ()
 
     # A sample holds one tensor, fifty of them, or bytes, which no loader can share as a tensor.
     payload: Literal["tensor", "many-tensors", "bytes"] = "tensor"
@@ -40,7 +70,7 @@ class Workload:
     # "prefetch" iterates in a daemon thread that is still running when the trainer exits.
     consumer: Literal["main", "thread", "handover", "prefetch"] = "main"
     idle_thread: bool = False  # takes the signals that the main thread blocks
-    keep: Literal["recent", "all", "numpy-views"] = "recent"
+    keep: Literal["recent", "epoch", "all", "numpy-views"] = "recent"
     break_after: int | None = None  # batches of the first epoch; in every epoch if "recreate"
     recreate: bool = False  # a new loader for each epoch
     exit_with_iterator: bool = False
@@ -58,7 +88,18 @@ class Workload:
             raise ValueError(f"{min(unknown)!r} is not a signal")
         if self.dataset:
             check_import_name(self.dataset, "my_package.data:make_dataset")
+        if isinstance(self.habits, str):
+            raise ValueError(f"habits must be a list, as in [{self.habits!r}]")
+        for habit in self.habits:
+            if habit not in HABITS:
+                advice = hint(str(habit), HABITS, f"there are {', '.join(HABITS)}")
+                raise ValueError(f"{habit!r} is not a habit; {advice}")
 
     @property
     def samples(self) -> int:
         return self.batches * self.batch_size
+
+    @property
+    def needs_control(self) -> bool:
+        """Whether only a fault-free run can tell what the samples should be."""
+        return bool(self.random or self.dataset or STATEFUL_HABITS.intersection(self.habits))

@@ -16,6 +16,8 @@ def write(failure: Failure) -> str:
     schedule = failure.scenario.schedule
     if failure.subject.kind == "command" or schedule.workload.dataset:
         raise InexpressibleError("it needs your own program or dataset; use 'replay'")
+    if schedule.programs:
+        raise InexpressibleError("it is a comparison with torch's loader; use 'replay'")
     if schedule.pinpoint and schedule.pinpoint.site:
         raise InexpressibleError("it needs the sweep's tracer; use 'replay'")
     source = Source(failure)
