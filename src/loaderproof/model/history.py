@@ -34,6 +34,9 @@ Kind = Literal[
     # From the keeper, outside:
     "stall",  # details: a stack for each process
     "leak",  # text: of what; details: the items
+    "late",  # something came right, but not promptly; numbers: after how many milliseconds
+    "limit",  # the trial was ended at a limit of the harness's; text: which
+    "cut",  # numbers: how many bytes of stderr were scanned and not kept
     "damage",  # a habit's unfinished work; text: its kind; details: the item; numbers: whose it is
     "exit",  # numbers: the trainer's status, negative for a signal
 ]
