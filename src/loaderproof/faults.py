@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 _WORKLOAD = (
-    *("dataset", "iterable", "epochs", "batches", "batch_size", "sample_bytes", "random"),
+    *("dataset", "habits", "iterable", "epochs", "batches", "batch_size", "sample_bytes", "random"),
     *("workers", "persistent", "prefetch", "timeout", "sharing", "start_method"),
     *("break_after", "handles", "catches_interrupt"),
 )

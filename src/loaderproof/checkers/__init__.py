@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from loaderproof.checkers import abort, command, data, hang, interrupt, landing, leak, noise
+from loaderproof.checkers import abort, command, data, habit, hang, interrupt, landing, leak, noise
 from loaderproof.checkers.data import first_divergence
 from loaderproof.checkers.signature import signature
 from loaderproof.model.history import History
@@ -11,7 +11,7 @@ from loaderproof.model.verdict import Finding
 
 __all__ = ["first_divergence", "judge", "signature"]
 
-_CHECKERS = (abort, data, hang, interrupt, landing, leak, noise)
+_CHECKERS = (abort, data, habit, hang, interrupt, landing, leak, noise)
 
 
 def judge(

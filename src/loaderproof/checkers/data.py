@@ -1,12 +1,15 @@
 """Every sample arrives once, whole and in order, and a fault does not change the stream."""
 
 import collections
+import re
 from collections.abc import Iterator, Sequence
 
-from loaderproof.model.history import Event, History
+from loaderproof.model.history import Event, History, Kind
 from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Finding, Outcome
 from loaderproof.model.workload import Workload
+
+_DOUBT = re.compile(r"(?i)differ|inexact|not exact|(not|n.t) [\w ]{0,20}exact")
 
 
 def _wrong(complaint: str) -> Finding:
@@ -55,18 +58,35 @@ def check(scenario: Scenario, history: History) -> Iterator[Finding]:
             return
 
 
-def first_divergence(history: History, control: History) -> int | None:
-    """The first batch in which two runs differ, as far as both got."""
-    pairs = zip(history.of("batch"), control.of("batch"), strict=False)
+def _first_difference(history: History, control: History, kind: Kind) -> int | None:
+    pairs = zip(history.of(kind), control.of(kind), strict=False)
     differing = (n for n, (a, b) in enumerate(pairs) if (a.numbers, a.text) != (b.numbers, b.text))
     return next(differing, None)
+
+
+def _has_warned(history: History) -> bool:
+    """Loaders have no other way than words to say that a stream may not be the unbroken one."""
+    said = [text for event in history.of("log") for text in (event.text, *event.details)]
+    return any(map(_DOUBT.search, [*said, history.stderr]))
+
+
+def first_divergence(history: History, control: History) -> int | None:
+    """The first batch in which two runs differ, as far as both got, and must not."""
+    position = _first_difference(history, control, "batch")
+    if position is None and not _has_warned(history):
+        return _first_difference(history, control, "hidden-state")
+    return position
 
 
 def compare(history: History, controls: Sequence[History]) -> Iterator[Finding]:
     if not controls or any(first_divergence(controls[0], c) is not None for c in controls[1:]):
         return  # a subject that differs from run to run anyway has promised no particular stream
     position = first_divergence(history, controls[0])
-    if position is not None:
-        ours, control = (run.of("batch")[position] for run in (history, controls[0]))
-        what = "random draws or contents" if ours.numbers == control.numbers else "samples"
-        yield _wrong(f"changed: the {what} of batch {position} differ from a fault-free run")
+    if position is None:
+        return
+    ours, control = (run.of("batch")[position] for run in (history, controls[0]))
+    what = "random draws or contents" if ours.numbers == control.numbers else "samples"
+    silence = ", and no warning says so" * (
+        (ours.numbers, ours.text) == (control.numbers, control.text)
+    )
+    yield _wrong(f"changed: the {what} of batch {position} differ from a fault-free run{silence}")

@@ -1,6 +1,7 @@
 """Carries out a schedule's actions, and records whether each fault landed."""
 
 import functools
+import re
 import resource
 import signal
 from collections.abc import Callable
@@ -169,6 +170,24 @@ class Nemesis:
         if not reached:
             raise _NotLandedError("missed", f"waited in vain for: {action.what}")
 
+    def _weigh(self, action: Action, visitor: Visitor) -> None:
+        held: dict[str, int] = {}
+
+        def is_light() -> bool:
+            held.clear()
+            for stat in self._tree.living():
+                rollup = self._tree.proc.read(f"{stat.pid}/smaps_rollup") or b""
+                if found := re.search(rb"Pss_Shmem: +(\d+)", rollup):
+                    held[self._tree.describe(stat)] = int(found[1]) * 1024
+            if not held:
+                raise UnavailableError("/proc does not show Pss_Shmem here")
+            return sum(held.values()) <= action.amount
+
+        self._stage.record("fault", "the trainer has dropped an epoch's batches")
+        if not self._stage.wait_until(is_light):
+            items = [f"{who} maps {size >> 20} MiB" for who, size in held.items()]
+            self._stage.record("leak", "shared memory", items, [len(items)])
+
     def _hold(self, action: Action, visitor: Visitor) -> None:
         self._require_worker(visitor)
         self._stage.record("fault", f"a sample blocks in worker {visitor.pid}", (), [visitor.pid])
@@ -176,8 +195,13 @@ class Nemesis:
         visitor.pipe = None
 
     def _release(self, action: Action, visitor: Visitor) -> None:
-        for released in self._stage.held if action.what == "stuck samples" else [visitor]:
-            released.release()
+        if action.what != "stuck samples":
+            return visitor.release()
+        held = [stuck for stuck in self._stage.held if stuck.pipe is not None]
+        self._stage.record("released", "the blocked samples go on", (), [v.pid for v in held])
+        for stuck in held:
+            stuck.release()
+        return None
 
     def _perform(self, action: Action, visitor: Visitor) -> None:
         if action.what not in _FATAL_ERRANDS:

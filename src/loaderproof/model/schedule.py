@@ -49,6 +49,7 @@ Verb = Literal[
     "release",
     "perform",
     "deadline",
+    "weigh",
     "limit",
     "shrink-shm",
     "remove-tmpdir",

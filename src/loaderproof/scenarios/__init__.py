@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 
 from loaderproof.messages import hint
 from loaderproof.model.schedule import Scenario, SubjectKind
-from loaderproof.scenarios import data, kills, proc, resources, shutdown, signals
+from loaderproof.scenarios import data, habits, kills, modes, proc, resources, shutdown, signals
 
 CATALOGUE: tuple[Scenario, ...] = tuple(
     scenario
-    for family in (data, signals, kills, shutdown, proc, resources)
+    for family in (data, signals, kills, shutdown, proc, resources, habits, modes)
     for scenario in family.SCENARIOS
 )
 

@@ -93,6 +93,11 @@ def must_finish_within(seconds: float) -> Action:
     return Action("deadline", "done", amount=seconds)
 
 
+def must_hold_at_most(size: int) -> Action:
+    """Bytes of shared memory, mapped by all processes together, within a few seconds."""
+    return Action("weigh", amount=size)
+
+
 CTRL_C = send("INT", "group")
 REMOVE_TMPDIR = Action("remove-tmpdir")
 

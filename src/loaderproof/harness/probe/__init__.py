@@ -9,7 +9,10 @@ import runpy
 import sys
 from collections.abc import Callable
 
+from loaderproof.harness.probe import quick_import
 from loaderproof.harness.spec import ProbeSpec
+
+quick_import.begin()
 
 last_hooks: list[Callable[[], None]] = []
 

@@ -98,6 +98,7 @@ class Errands:
     def _fork_and_exit(self) -> None:
         if (pid := os.fork()) == 0:
             sys.exit()  # unwinds the loop, drops the iterator and runs the atexit hooks
+        self._link.emit("own-child", numbers=[pid])
         self._link.emit("fault", f"fork {pid} inherits the iterator and exits normally")
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, 0)

@@ -20,7 +20,7 @@ _MAX_DETAIL = 8000
 _KEEPERS_POINTS = {("start", None), ("done", None), ("final", None)}
 # A fork may unwind through its copy of the trainer's loop, as a worker does that is interrupted
 # before it has begun. So these are open to any process, and all else to the trainer alone.
-_ANYONES_KINDS: set[Kind] = {"ready", "worker", "log", "fault", "missed"}
+_ANYONES_KINDS: set[Kind] = {"ready", "worker", "own-child", "log", "fault", "missed"}
 _ANYONES_POINTS: set[Point] = {"fork", "init", "sample"}
 
 
@@ -52,6 +52,8 @@ class Link:
         self, kind: Kind, text: str = "", numbers: Iterable[int] = (), details: Iterable[str] = ()
     ) -> None:
         if kind in _ANYONES_KINDS or self.is_trainer:
+            if kind == "log" and len(text) > _MAX_TEXT:
+                details = [text[:_MAX_DETAIL]]  # a checker reads all of it
             cut = tuple(detail[-_MAX_DETAIL:] for detail in details)
             self._socket.send(plain.dumps(Event(kind, text[:_MAX_TEXT], tuple(numbers), cut)))
 

@@ -13,9 +13,12 @@ import numpy as np
 import numpy.random  # now, or a sweep would spend a hundred points on its lazy import
 import torch
 
-from loaderproof.harness.probe import digest, lines, mishaps
+from loaderproof.harness.probe import digest, lines, mishaps, quick_import
+from loaderproof.harness.probe.habits import Habits
 from loaderproof.harness.probe.link import Link
 from loaderproof.model.workload import Workload
+
+quick_import.end()
 
 _MANY = 50
 
@@ -35,7 +38,8 @@ class _Unpicklable(str):
 
 
 class Samples:
-    def __init__(self, workload: Workload, link: Link, *, faulty: bool) -> None:
+    def __init__(self, workload: Workload, link: Link, habits: Habits, *, faulty: bool) -> None:
+        self.habits = habits
         self._workload = workload
         self._link = link
         self._faulty = faulty
@@ -71,9 +75,10 @@ class Samples:
         if self._theirs is not None:
             sample["theirs"] = self._theirs[index % len(self._theirs)]
         if self._faulty:
-            self._misbehave(self._link.reach("sample", index), sample)
-            if workload.sample_seconds:
-                time.sleep(workload.sample_seconds)
+            with self.habits.around_sample(index, sample):
+                self._misbehave(self._link.reach("sample", index), sample)
+                if workload.sample_seconds:
+                    time.sleep(workload.sample_seconds)
         content = _pattern(index, workload.sample_bytes)
         if workload.payload == "bytes":
             sample["data"] = content.tobytes()
@@ -98,9 +103,10 @@ class Dealt(torch.utils.data.IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         me = torch.utils.data.get_worker_info()
-        for index in range(len(self._samples)):
-            if me is None or index // self._batch_size % me.num_workers == me.id:
-                yield self._samples[index]
+        with self._samples.habits.around_stream():
+            for index in range(len(self._samples)):
+                if me is None or index // self._batch_size % me.num_workers == me.id:
+                    yield self._samples[index]
 
 
 def collate_by_hand(samples: list[dict[str, Any]]) -> dict[str, Any]:
@@ -117,7 +123,7 @@ def indices_of(batch: Any) -> list[int]:
 
 
 def digest_draws(batch: Any) -> str:
-    unpredictable = [batch[key] for key in ("draws", "theirs") if key in batch]
+    unpredictable = [batch[key] for key in ("draws", "theirs", "drawn") if key in batch]
     return digest.of(unpredictable) if unpredictable else ""
 
 

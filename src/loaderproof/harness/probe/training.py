@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import gc
 import multiprocessing
 import os
 import random
@@ -13,10 +15,10 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from loaderproof.harness.probe import lines, samples
+from loaderproof.harness.probe import digest, habits, lines, quick_import, samples
 from loaderproof.harness.probe.errands import Errands
 from loaderproof.harness.probe.link import Link
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import HABITS, Workload
 
 T = TypeVar("T")
 
@@ -44,6 +46,24 @@ def _in_thread(work: Callable[[], T]) -> T:
     return results.pop()
 
 
+def _habits_of(workload: Workload, link: Link) -> habits.Habits:
+    assert link.spec.trial.subject is not None
+    if workload.habits:
+        os.mkdir(link.spec.effects_folder)
+    setting = habits.Setting(
+        link.spec.effects_folder,
+        link.spec.trial.subject.name,
+        workload.start_method,
+        workload.samples,
+        os.getpid(),
+        workload.workers_ignore_term,
+        link.emit,
+    )
+    return habits.Habits(
+        *(habits.BY_NAME[name](setting) for name in HABITS if name in workload.habits)
+    )
+
+
 class Training:
     def __init__(
         self, subject: Any, workload: Workload, seed: int, link: Link, errands: Errands
@@ -58,9 +78,13 @@ class Training:
         self._progress = threading.Condition()
         self._kept: collections.deque[tuple[list[int], Any]] = collections.deque()
         self._interrupt_reported = False
+        # Before the warm-up, so that what they hold is never taken for the subject's leak.
+        self._habits = _habits_of(workload, link)
         torch.multiprocessing.set_sharing_strategy(workload.sharing)
         if sys.version_info >= (3, 14) and not multiprocessing.get_start_method(allow_none=True):
             multiprocessing.set_start_method("fork")  # so that a scenario means the same everywhere
+        if workload.start_method != "fork":
+            quick_import.ask_of_children()
         if workload.start_method == "forkserver":  # or each worker would import torch
             multiprocessing.set_forkserver_preload([samples.__name__])
         self._sweep = lines.LineSweep(link)
@@ -68,12 +92,16 @@ class Training:
             threading.Thread(target=threading.Event().wait, daemon=True).start()
 
     def _build(self, workload: Workload, *, faulty: bool) -> Any:
-        dataset = samples.Samples(workload, self._link, faulty=faulty)
+        active = self._habits if faulty else habits.Habits()
+        dataset = samples.Samples(workload, self._link, active, faulty=faulty)
+        collate: Any = samples.collate_by_hand if workload.custom_collate else None
+        if active.collates:
+            collate = functools.partial(active.collate, collate or torch.utils.data.default_collate)
         # Only what differs from the default, so that a loader that lacks an option can still run.
         options = {
             "shuffle": workload.random and not workload.iterable,
             "multiprocessing_context": workload.start_method != "fork" and workload.start_method,
-            "collate_fn": samples.collate_by_hand if workload.custom_collate else None,
+            "collate_fn": collate,
             "timeout": workload.timeout,
             "prefetch_factor": workload.prefetch,
             "persistent_workers": workload.persistent,
@@ -130,6 +158,7 @@ class Training:
         for epoch in range(workload.epochs):
             if self._loader is None or workload.recreate:
                 self._loader = self._build(workload, faulty=True)
+            self._habits.begin_epoch(epoch)
             try:
                 self._epoch(workload.break_after if epoch == 0 or workload.recreate else None)
             except KeyboardInterrupt:
@@ -137,6 +166,10 @@ class Training:
                     raise
                 self.report_interrupt()
                 self._interrupt_reported = False
+            if workload.keep == "epoch":
+                self._check_kept(leaving=0)
+                gc.collect()
+                self._link.reach("dropped")
 
     def _epoch(self, break_after: int | None) -> None:
         workload, link = self._workload, self._link
@@ -175,6 +208,7 @@ class Training:
             data = batch["data"].numpy() if self._workload.keep == "numpy-views" else batch["data"]
             damaged = samples.damaged(indices, data, self._workload)
             self._link.emit("batch", samples.digest_draws(batch), indices[:1000])
+            self._check_habits(batch)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             self._link.emit("bad-data", f"corrupt: not a collated batch ({error!r})")
         else:
@@ -189,6 +223,15 @@ class Training:
             self._progress.notify()
         if self._workload.consumer != "prefetch":
             self._step(self._received)
+
+    def _check_habits(self, batch: Any) -> None:
+        if "hidden" in batch:
+            self._link.emit("hidden-state", digest.of(batch["hidden"]))
+        for habit in self._habits.all:
+            if complaint := habit.wrong_values(batch):
+                self._link.emit("bad-data", f"corrupt: {complaint} ({habit.name})")
+            elif complaint := habit.wrong_layout(batch):
+                self._link.emit("bad-layout", complaint)
 
     def _step(self, count: int) -> None:
         self._errands.run(self._link.reach("step", count))
@@ -214,3 +257,5 @@ class Training:
         self._kept.clear()
         self._loader = None
         self._sweep.end()
+        for habit in self._habits.all:
+            habit.close()

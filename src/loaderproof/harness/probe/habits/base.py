@@ -1,0 +1,102 @@
+"""What every habit can hook into, and the set of habits that one dataset has."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+
+def tell_nobody(*event: object) -> None:
+    pass
+
+
+class Setting(NamedTuple):
+    folder: str  # for the habits' files
+    loader: str  # MODULE:ATTR
+    start_method: str
+    samples: int
+    trainer: int  # its pid
+    workers_handle_term: bool
+    tell: Callable[..., None] = tell_nobody  # records an event: kind, text, numbers, details
+
+
+class Habit:
+    """Made once, in the trainer. It reaches the workers as a part of the dataset."""
+
+    name = ""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    def begin_epoch(self, epoch: int) -> None:
+        """In the trainer."""
+
+    @contextlib.contextmanager
+    def around_stream(self) -> Iterator[None]:
+        """Lasts for as long as one worker's iterator over a stream."""
+        yield
+
+    @contextlib.contextmanager
+    def around_sample(self, index: int, sample: dict[str, Any]) -> Iterator[None]:
+        """Lasts for the rest of the sample, so that a fault there finds the habit at work."""
+        yield
+
+    def add_to_batch(self, first: int) -> Any:
+        """In the collate function. ``first`` is the index of the batch's first sample."""
+
+    def wrong_values(self, batch: Any) -> str:
+        """In the trainer: what is wrong with this habit's part of a batch, if anything."""
+        return ""
+
+    def wrong_layout(self, batch: Any) -> str:
+        return ""
+
+    def close(self) -> None:
+        """In the trainer, which is where a loader without processes has run the habit."""
+
+
+class Habits:
+    def __init__(self, *habits: Habit) -> None:
+        self.all = habits
+
+    @property
+    def collates(self) -> bool:
+        return any(type(habit).add_to_batch is not Habit.add_to_batch for habit in self.all)
+
+    def begin_epoch(self, epoch: int) -> None:
+        for habit in self.all:
+            habit.begin_epoch(epoch)
+
+    @contextlib.contextmanager
+    def around_stream(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for habit in self.all:
+                stack.enter_context(habit.around_stream())
+            yield
+
+    @contextlib.contextmanager
+    def around_sample(self, index: int, sample: dict[str, Any]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for habit in self.all:
+                stack.enter_context(habit.around_sample(index, sample))
+            yield
+
+    def collate(self, plainly: Callable[[Any], Any], samples: list[dict[str, Any]]) -> Any:
+        parts = {habit.name: habit.add_to_batch(samples[0]["index"]) for habit in self.all}
+        return plainly(samples) | {name: part for name, part in parts.items() if part is not None}
+
+
+class PerProcess(Habit):
+    """Keeps something that each process makes for itself on first use, as it has threads."""
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.made: dict[int, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "made": {}}
+
+    def own(self, make: Callable[[], Any]) -> Any:
+        if os.getpid() not in self.made:
+            self.made[os.getpid()] = make()
+        return self.made[os.getpid()]
