@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 
 import pytest
 import torch
@@ -85,7 +86,12 @@ def test_without_namespaces_mount_faults_are_unknown_and_the_rest_runs():
         assert "namespaces" in unknown.worst.findings[0].summary
         assert run(runner, OURS, "kill/worker-idle").outcome is Outcome.RECOVERED
         leaky = Subject("loader", "fixtures.broken_loaders:leaks_shm_file")
-        assert run(runner, leaky, "data/two-epochs").outcome is Outcome.LEAK
+        (leak,) = run(runner, leaky, "data/two-epochs").worst.findings
+    assert (leak.outcome, leak.kind) == (Outcome.LEAK, "shared memory")
+    # Under --ipc=host a stranger can have the same pid, so the harness must leave the files there.
+    for path in leak.evidence:
+        assert re.fullmatch(r"/dev/shm/torch_\d+_[a-z0-9_]{8}", path)  # as the fixture names them
+        os.unlink(path)
 
 
 @pytest.mark.parametrize(

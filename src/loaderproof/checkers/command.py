@@ -1,17 +1,18 @@
 """Judges an unmodified program by how it differs from its own fault-free runs."""
 
 import collections
+import dataclasses
 import re
 import signal
 from collections.abc import Iterator, Sequence
 
-from loaderproof.checkers import leak
-from loaderproof.checkers.noise import ALARMS
+from loaderproof.checkers import leak, noise
 from loaderproof.checkers.signature import generalise
 from loaderproof.model.history import History
 from loaderproof.model.verdict import Finding, Outcome
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
+_JITTER_MS = 1000
 _LAST_WORDS = re.compile(r"(?m)^(?:\[rank\d+\]: )?(([\w.]*(?:Error|Exception)): .*)")
 
 Streams = dict[tuple[str, ...], list[str]]
@@ -90,6 +91,19 @@ def _judge_interrupt(history: History, control: History) -> Iterator[Finding]:
         yield Finding(Outcome.LOST_INTERRUPT, "the program ran to its end after Ctrl+C")
 
 
+def without_usual_delays(history: History, controls: Sequence[History]) -> History:
+    """A program whose helper always takes a while to leave is not slow for a fault."""
+    usual = max((event.numbers[0] for run in controls for event in run.of("late")), default=0)
+    events = [e for e in history.events if e.kind != "late" or e.numbers[0] > usual + _JITTER_MS]
+    return dataclasses.replace(history, events=tuple(events))
+
+
+def _alarm_in(line: str) -> str:
+    """From where it begins, since a progress bar may have left anything ahead of it."""
+    found = noise.ALARMS.search(line)
+    return line[found.start() :][:200].strip() if found else ""
+
+
 def check(history: History, controls: Sequence[History]) -> Iterator[Finding]:
     told = any(history.signals_sent(name) for name in ("SIGINT", "SIGTERM", "SIGKILL"))
     yield from _judge_ending(history, told)
@@ -101,8 +115,8 @@ def check(history: History, controls: Sequence[History]) -> Iterator[Finding]:
     if history.status == 0 and not told and not wrong:
         yield from _judge_success(history, controls)
     yield from _judge_leftovers(history, controls)
-    usual_lines = {generalise(line) for run in controls for line in run.stderr.splitlines()}
-    for line in history.stderr.splitlines():
-        if ALARMS.search(line) and generalise(line) not in usual_lines:
-            yield Finding(Outcome.NOISE, f"on stderr: {line.strip()[:200]}")
+    usual = {generalise(_alarm_in(line)) for run in controls for line in run.stderr.splitlines()}
+    for line in noise.lines_of(history):
+        if (alarm := _alarm_in(line)) and generalise(alarm) not in usual:
+            yield Finding(Outcome.NOISE, f"on stderr: {alarm}")
             return

@@ -1,4 +1,4 @@
-"""The trainer stopped making progress, or missed a deadline."""
+"""The trainer stopped making progress for good, or something came right only after a delay."""
 
 from collections.abc import Iterator
 
@@ -10,3 +10,7 @@ from loaderproof.model.verdict import Finding, Outcome
 def check(scenario: Scenario, history: History) -> Iterator[Finding]:
     for stall in history.of("stall"):
         yield Finding(Outcome.HANG, stall.text, stall.details)
+        return
+    if delays := history.of("late"):
+        longest = max(delays, key=lambda delay: delay.numbers)
+        yield Finding(Outcome.SLOW, longest.text, seconds=longest.numbers[0] / 1000)

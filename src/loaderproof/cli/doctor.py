@@ -87,7 +87,7 @@ def register(commands: Any) -> None:
 
 def _objection(runner: Runner, need: _Need) -> str | None:
     trial = runner.run_trial(_OURS[need.witness.kind], need.witness, 0)
-    if trial.outcome is Outcome.RECOVERED:
+    if trial.outcome in (Outcome.RECOVERED, Outcome.SLOW):
         return None
     refusals = [event.text for event in trial.history.of("unavailable")]
     return (refusals or [f"{trial.outcome.value}: {trial.findings[0].summary}"])[0]

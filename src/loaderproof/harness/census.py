@@ -18,11 +18,13 @@ def _is_resource_tracker(tree: Tree, stat: Stat) -> bool:
 def take(tree: Tree, sandbox: Sandbox, probe_pipe: int | None = None) -> Census:
     """``probe_pipe`` is the one on which the trainer waits meanwhile, and is not counted."""
     processes = tree.of_subject()
+    # An orphan that has ended is the keeper's to reap, as it would be init's.
+    processes = [s for s in processes if not (s.is_zombie and s.parent == os.getpid())]
     if tree.trainer_status is not None and any(s.pid in tree.own_children for s in tree.living()):
         # Python's resource tracker must stay for as long as any fork of the trainer lives.
         processes = [stat for stat in processes if not _is_resource_tracker(tree, stat)]
     # OpenMP's files depend on the build of torch, and not on the subject.
-    in_shm = [n for n in sandbox.shm_files(tree.ever_seen) if not n.startswith(openmp.FILE_PREFIX)]
+    in_shm = [n for n in sandbox.shm.files(tree.ever_seen) if not n.startswith(openmp.FILE_PREFIX)]
     census = {
         "processes": [tree.describe(stat) for stat in processes if not stat.is_zombie],
         "zombies": [tree.describe(stat) for stat in processes if stat.is_zombie],
@@ -42,6 +44,10 @@ def take(tree: Tree, sandbox: Sandbox, probe_pipe: int | None = None) -> Census:
             if len(fields := line.split(maxsplit=5)) == 6 and fields[1] == "rw-s"
         ]
     return census
+
+
+def is_file(item: str) -> bool:
+    return item.startswith(("/dev/shm/", "$TMPDIR/"))
 
 
 def growth(before: Census, after: Census) -> Census:

@@ -34,6 +34,7 @@ class Clock:
         elapsed = min(self._last - last, _MAX_TICK)
         self.now = Moment(self.now.idle + (0 if busy else elapsed), self.now.wall + elapsed)
 
-    def has_passed(self, seconds: float, since: Moment) -> bool:
-        now = self.now
-        return now.idle - since.idle > seconds or now.wall - since.wall > seconds + self._allowance
+    def has_passed(self, seconds: float, since: Moment, grace: float = 0) -> bool:
+        """``grace`` is further idle time. A subject that spins does not get it."""
+        idle, wall = self.now.idle - since.idle, self.now.wall - since.wall
+        return idle > seconds + grace or wall > seconds + min(idle, grace) + self._allowance

@@ -7,6 +7,7 @@ import dataclasses
 import json
 import os
 import select
+import signal
 import socket
 import struct
 import threading
@@ -14,14 +15,19 @@ import time
 import traceback
 from collections.abc import Callable
 
-from loaderproof.harness import census, stacks
+from loaderproof.harness import stacks
 from loaderproof.harness.clock import Clock
+from loaderproof.harness.deadlines import Deadlines
+from loaderproof.harness.leftovers import Leftovers
+from loaderproof.harness.limits import Limits, Meter
 from loaderproof.harness.nemesis import Nemesis
 from loaderproof.harness.roster import Roster
 from loaderproof.harness.sandbox import Sandbox
+from loaderproof.harness.shm import SharedShm
 from loaderproof.harness.spec import TrialSpec
 from loaderproof.harness.stage import Stage, TrialOverError, Visitor
 from loaderproof.harness.tracer import Tracer
+from loaderproof.harness.transcript import Transcript
 from loaderproof.harness.tree import Tree
 from loaderproof.linux import privileges
 from loaderproof.model import plain
@@ -29,25 +35,28 @@ from loaderproof.model.history import Event, History
 from loaderproof.model.schedule import Schedule, Step
 from loaderproof.model.workload import Workload
 
-# torch looks for dead workers every 5 s, and after an error may wait as long for each of two.
-_PATIENCE_SECONDS = 7.0
-_AFTER_ERROR_SECONDS = 12.0
-_IMPORT_SECONDS = 120.0
+WAITING = b"waiting\n"  # to the runner, ahead of the history
+
 _TICK_SECONDS = 0.02
 _ENDING_POLL_SECONDS = 0.004
+# After so long an idle spell the keeper looks less often, and the runner starts another trial.
+_LULL_SECONDS, _LULL_TICK_SECONDS = 1.5, 0.1
 _SLOW_STDERR_SECONDS = 0.01
-_MAX_SECONDS = 480.0
-_MAX_PROCESSES = 256
+_LAST_STDERR_SECONDS = 30.0
 _MAX_RETRIES = 100
 _MAX_LOGS = 200
-_MAX_STDERR = 64 * 1024
-_MAX_ITEMS = 50
 _CREDENTIALS = struct.Struct("iII")
 
 
 class Keeper:
     def __init__(
-        self, spec: TrialSpec, sandbox: Sandbox, trainer: int, inbox: socket.socket, stderr: int
+        self,
+        spec: TrialSpec,
+        limits: Limits,
+        sandbox: Sandbox,
+        trainer: int,
+        inbox: socket.socket,
+        stderr: int,
     ) -> None:
         self._schedule = spec.schedule or Schedule(Workload())
         self._inbox = inbox
@@ -57,15 +66,18 @@ class Keeper:
         self._roster = Roster()
         self._fired: collections.Counter[int] = collections.Counter()
         self._visits: collections.Counter[tuple[str, int | None]] = collections.Counter()
-        self._patience = spec.patience
+        self._retries: collections.Counter[int] = collections.Counter()  # since the last batch
+        self._is_command = spec.subject is not None and spec.subject.kind == "command"
+        self._deadlines = Deadlines(self._stage, self._schedule.workload.workers, spec.patience)
+        self._leftovers = Leftovers(self._stage, self._schedule.linger)
+        self._meter = Meter(limits, self._tree, sandbox)
         pinpoint = self._schedule.pinpoint
         is_traced = pinpoint is not None and pinpoint.kind != "interrupt"
         self._tracer = Tracer(self._stage, pinpoint) if pinpoint and is_traced else None
         self._steps_running: list[threading.Thread] = []
         self._chores_running: list[threading.Thread] = []
-        self._baseline: census.Census | None = None
         self._logs = 0
-        self._stderr = bytearray()
+        self._stderr = Transcript()
         self._stderr_reader = threading.Thread(
             target=self._read_stderr, args=(stderr,), daemon=True
         )
@@ -77,18 +89,26 @@ class Keeper:
             cancelled = not self._watch(connection)
         finally:
             stage.over.set()
-            noise = len(self._stderr)  # what our own clean-up provokes is not the subject's
+            stderr = self._stderr.excerpt()  # what our own clean-up provokes is not the subject's
             self._end_faults()
             ran_its_course = not self._tree.living()
+            self._nemesis.record_damage()
+            if isinstance(stage.sandbox.shm, SharedShm):
+                stage.sandbox.shm.remove_files_in_use(self._tree)
             self._tree.kill_all()
-            stage.sandbox.remove_shm_files(self._tree.ever_seen)
         if cancelled:
             return
-        self._stderr_reader.join(_PATIENCE_SECONDS)
+        self._stderr_reader.join(_LAST_STDERR_SECONDS)
         self._record_steps_not_taken()
-        stderr = self._stderr[: None if ran_its_course else noise].decode(errors="replace")
+        if ran_its_course:
+            stderr = self._stderr.excerpt()
+        if stderr.bytes_cut:
+            text = f"{stderr.bytes_cut:,} bytes of stderr were scanned and are not shown"
+            stage.record("cut", text, numbers=[stderr.bytes_cut])
+        if self._is_command and not stderr.has_every_alarm:  # each is compared with its usual ones
+            stage.record("limit", "stderr has more different alarms than the harness can compare")
         lives = self._roster.lives(self._tree.role_of)
-        connection.sendall(plain.dumps(History(tuple(stage.events), stderr, lives)))
+        connection.sendall(plain.dumps(History(tuple(stage.events), stderr.text, lives)))
 
     def _end_faults(self) -> None:
         self._nemesis.end_storms()
@@ -96,8 +116,8 @@ class Keeper:
             self._tracer.stop()
 
     def _read_stderr(self, pipe: int) -> None:
-        while chunk := os.read(pipe, _MAX_STDERR):
-            self._stderr += chunk[: _MAX_STDERR - len(self._stderr)]
+        while chunk := os.read(pipe, 1 << 16):
+            self._stderr.add(chunk)
             if self._schedule.workload.slow_stderr:
                 time.sleep(_SLOW_STDERR_SECONDS)
 
@@ -107,22 +127,36 @@ class Keeper:
         poller = select.poll()
         poller.register(connection, select.POLLIN)
         poller.register(self._inbox, select.POLLIN)
-        next_tick = 0.0
+        next_tick, has_told_runner = 0.0, False
         while not stage.over.is_set():
             is_ending = "exiting" in stage.kinds_seen or "exit" in stage.kinds_seen
+            is_lull = stage.clock.now.idle - stage.last_event.idle > _LULL_SECONDS
+            if is_lull and not has_told_runner:
+                connection.sendall(WAITING)
+                has_told_runner = True
             patience = _ENDING_POLL_SECONDS if is_ending else _TICK_SECONDS
+            patience = _LULL_TICK_SECONDS if is_lull else patience
             if connection.fileno() in dict(poller.poll(patience * 1000)):
                 return False
             tree.reap()
             ended = tree.trainer_status
             self._read_inbox()
             if ended is not None and "exit" not in stage.kinds_seen:
-                stage.record("exit", numbers=[ended])
-                self._spawn(self._chores_running, self._wind_up)
+                self._note_exit(ended)
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK_SECONDS
                 self._tick()
         return True
+
+    def _note_exit(self, status: int) -> None:
+        stage = self._stage
+        was_sent = History(tuple(stage.events)).signals_sent("SIGKILL")
+        is_killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL) and not was_sent
+        if is_killed and self._meter.has_machine_run_out():
+            stage.record("limit", "the machine ran out of memory, and the trainer was killed")
+        stage.record("exit", numbers=[status])
+        self._deadlines.tick(0, is_held=False)
+        self._spawn(self._chores_running, self._wind_up)
 
     def _tick(self) -> None:
         stage = self._stage
@@ -131,8 +165,10 @@ class Keeper:
         stage.clock.tick(self._tree.is_busy(living))
         if any(thread.is_alive() for thread in self._steps_running + self._chores_running):
             stage.last_progress = stage.clock.now  # it is we who keep the trial waiting
-        if len(living) > _MAX_PROCESSES:
-            self._record_leaks({"processes": [self._tree.describe(stat) for stat in living]})
+        workers = sum(stat.pid in self._tree.workers for stat in living)
+        self._deadlines.tick(workers, is_held=any(t.is_alive() for t in self._chores_running))
+        if limit := self._meter.exceeded(living, stage.clock.now.wall):
+            stage.record("limit", f"the harness ended the trial at its limit of {limit}")
             stage.over.set()
         elif stage.kinds_seen & {"missed", "unavailable", "absent"} and self._is_pointless():
             stage.over.set()
@@ -147,24 +183,9 @@ class Keeper:
         return not (is_ending or self._schedule.best_effort)
 
     def _overdue(self) -> str | None:
-        stage = self._stage
-        for deadline in stage.deadlines:
-            late = stage.clock.has_passed(deadline.seconds, deadline.since)
-            if late and deadline.until not in stage.kinds_seen:
-                goal = "exit" if deadline.until == "exit" else "get past the loader"
-                return f"the trainer did not {goal} within {deadline.seconds:g} s"
-        if max(self._fired.values(), default=0) > _MAX_RETRIES:
+        if max(self._retries.values(), default=0) > _MAX_RETRIES:
             return f"a sample that always fails was tried more than {_MAX_RETRIES} times"
-        patience = _AFTER_ERROR_SECONDS if "error" in stage.kinds_seen else _PATIENCE_SECONDS
-        if "ready" not in stage.kinds_seen:
-            patience = _IMPORT_SECONDS
-        patience += self._patience
-        if stage.clock.has_passed(patience, stage.last_progress):
-            at_exit = " at interpreter exit" if "exiting" in stage.kinds_seen else ""
-            return f"no progress for {patience:g} s{at_exit}"
-        if stage.clock.now.wall > _MAX_SECONDS:
-            return f"not finished after {_MAX_SECONDS:g} s"
-        return None
+        return self._deadlines.overdue()
 
     def _read_inbox(self) -> None:
         for _ in range(1000):  # a flood must not keep us from the clock
@@ -189,6 +210,8 @@ class Keeper:
             self._tree.ever_seen.add(event.pid)
         elif event.kind == "epoch":
             self._tree.host = self._tree.host or event.pid
+        elif event.kind == "batch":
+            self._retries.clear()
         elif event.kind == "own-child":
             self._tree.own_children.update(event.numbers)
         elif event.kind == "log":
@@ -205,6 +228,7 @@ class Keeper:
             is_due = beyond == 0 or (beyond > 0 and step.always)
             if (step.point, step.index) == (point, index) and is_due:
                 self._fired[number] += 1
+                self._retries[number] += 1
                 steps.append(step)
         closing = point in ("done", "final")
         running = self._chores_running if closing else self._steps_running
@@ -233,15 +257,15 @@ class Keeper:
                 stage.clock.end_warm_up()
                 if sum(stat.threads for stat in self._tree.everyone()) > 1:
                     stage.wait_for_quiet()
-                self._baseline = census.take(self._tree, stage.sandbox, visitor.pipe)
+                self._leftovers.take_baseline(visitor.pipe)
                 if self._tracer:
                     self._tracer.start()
             elif point in ("done", "final"):
                 # The trainer waits here for a fault that is still on its way to it.
                 self._join_steps()
                 self._end_faults()
-                if point == "done" and self._baseline is not None:
-                    self._look_for_leaks(self._baseline, visitor.pipe)
+                if point == "done":
+                    self._leftovers.after_loop(visitor.pipe)
             for step in steps:
                 self._nemesis.carry_out(step, visitor)
         finally:
@@ -251,33 +275,10 @@ class Keeper:
         for thread in list(self._steps_running):
             thread.join()
 
-    def _look_for_leaks(self, baseline: census.Census, probe_pipe: int | None = None) -> None:
-        leaks: census.Census = {}
-
-        def is_clean() -> bool:
-            nonlocal leaks
-            leaks = census.growth(
-                baseline, census.take(self._tree, self._stage.sandbox, probe_pipe)
-            )
-            return not leaks
-
-        def is_final() -> bool:
-            # With no process left, nobody will tidy up any more. Look once more after that.
-            nobody_left = not self._tree.everyone()
-            return is_clean() or nobody_left
-
-        self._stage.wait_until(is_final, self._schedule.linger)
-        self._record_leaks(leaks)
-
-    def _record_leaks(self, leaks: census.Census) -> None:
-        for kind, items in leaks.items():
-            self._stage.record("leak", kind, items[:_MAX_ITEMS], [len(items)])
-
     def _wind_up(self) -> None:
         self._join_steps()
         self._end_faults()
-        if "leak" not in self._stage.kinds_seen:
-            self._look_for_leaks({})
+        self._leftovers.after_trainer()
         self._stage.over.set()
 
     def _record_steps_not_taken(self) -> None:

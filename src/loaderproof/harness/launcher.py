@@ -8,7 +8,10 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 
+from loaderproof.harness.keeper import WAITING
+from loaderproof.harness.limits import Limits
 from loaderproof.harness.spec import TrialSpec
 from loaderproof.model import plain
 from loaderproof.model.history import History
@@ -63,19 +66,22 @@ class Launcher:
                 start_new_session=True,  # out of reach of the terminal's Ctrl+C
             )
 
-    def run(self, spec: TrialSpec) -> History:
+    def run(self, spec: TrialSpec, limits: Limits, on_waiting: Callable[[], None]) -> History:
+        """``on_waiting`` is called if the trial has fallen idle, and may stay so for a while."""
         near, far = socket.socketpair()
         with near, contextlib.suppress(ConnectionError):
             with far, self._lock:
                 if self._closed:
                     raise HarnessError("the run was cancelled")
                 self._running.add(near)
-                near.sendall(plain.dumps(spec) + b"\n")
+                near.sendall(plain.dumps(spec) + b"\n" + plain.dumps(limits) + b"\n")
                 socket.send_fds(self._control, [b"trial"], [far.fileno()])
             try:
                 # The end of the stream comes once the trial's processes and files are gone.
                 with near.makefile("rb") as stream:
-                    answer = stream.read()
+                    if (answer := stream.readline()) == WAITING:
+                        on_waiting()
+                        answer = stream.read()
             finally:
                 _cancel(near)
                 with self._lock:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import functools
 import operator
 import os
@@ -12,13 +13,17 @@ from typing import TypeVar
 
 from loaderproof import checkers
 from loaderproof.harness.launcher import Launcher
+from loaderproof.harness.limits import ROOMY, Limits
+from loaderproof.harness.slots import Slots, default_jobs
 from loaderproof.harness.spec import Script, TrialSpec
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Scenario, Schedule, Subject
 from loaderproof.model.verdict import Result, Trial
 from loaderproof.model.workload import Workload
 
-_MAX_DEFAULT_JOBS = 8
+__all__ = ["TORCH", "Runner", "SubjectError", "default_jobs", "import_path"]
+
+TORCH = Subject("loader", "torch.utils.data:DataLoader")
 
 T = TypeVar("T")
 
@@ -32,46 +37,60 @@ def import_path() -> tuple[str, ...]:
     return tuple(os.path.abspath(entry) for entry in ["", *sys.path])
 
 
-def default_jobs() -> int:
-    """Trials spend about half their time waiting."""
-    return min(2 * len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS)
-
-
 def _what_decides_the_stream(workload: Workload) -> object:
     """Workloads that agree in this share a control. If that is wrong, further ones show it."""
     shape = (
-        "workers epochs batches batch_size persistent break_after recreate iterable dataset random"
+        "workers epochs batches batch_size persistent break_after recreate iterable dataset random "
+        "habits"
     )
     leftovers = workload.persistent and workload.break_after and workload.prefetch
     return operator.attrgetter(*shape.split())(workload), leftovers
 
 
 class Runner:
-    def __init__(self, *, namespaces: bool = True) -> None:
+    """``limits`` takes the place of the usual ones, in every trial."""
+
+    def __init__(self, *, namespaces: bool = True, limits: Limits | None = None) -> None:
         if sys.platform != "linux":
             raise SubjectError(f"faults can be injected only on Linux, not on {sys.platform}")
         self._launcher = Launcher(namespaces=namespaces)
         self._floors: dict[Subject, float] = {}
         self._controls: dict[tuple[Subject, object, int], History] = {}
         self._admitting = threading.Lock()
+        self._limits = limits
+        self._thread = threading.local()  # has ``slots`` in the threads of ``in_parallel``
 
     def close(self) -> None:
         self._launcher.close()
 
+    def _launch(self, spec: TrialSpec, limits: Limits) -> History:
+        limits = (self._limits or limits).within_what_is_free()
+        slots: Slots | None = getattr(self._thread, "slots", None)
+        if slots is None or spec.schedule is None:  # others wait for an admission, slots in hand
+            return self._launcher.run(spec, limits, lambda: None)
+        slots.take()
+        return self._launcher.run(spec, limits, slots.give_up)
+
     def _history(self, subject: Subject, schedule: Schedule | None, seed: int) -> History:
         floor = self._floors.get(subject, 0)
         spec = TrialSpec(subject, schedule, seed, os.getcwd(), import_path(), floor)
-        return self._launcher.run(spec)
+        return self._launch(spec, ROOMY if schedule and schedule.workload.dataset else Limits())
+
+    def observe(self, subject: Subject, schedule: Schedule, seed: int = 0) -> History:
+        """One trial, not yet judged."""
+        self.admit(subject)
+        return self._history(subject, schedule, seed)
 
     def run_command(
         self, subject: Subject, schedule: Schedule, seed: int, floor: float, patience: float
     ) -> History:
+        """``floor`` is how long it takes with no fault."""
         spec = TrialSpec(subject, schedule, seed, os.getcwd(), (), floor, patience=patience)
-        return self._launcher.run(spec)
+        return self._launch(spec, dataclasses.replace(ROOMY, seconds=ROOMY.seconds + 10 * floor))
 
     def run_script(self, script: Script) -> History:
         schedule = Schedule(Workload(), linger=1)
-        return self._launcher.run(TrialSpec(None, schedule, 0, os.getcwd(), (), script=script))
+        return self._launch(TrialSpec(None, schedule, 0, os.getcwd(), (), script=script), Limits())
 
     def admit(self, subject: Subject) -> None:
         """Check that the subject loads, and measure how long doing only that takes."""
@@ -80,7 +99,7 @@ class Runner:
                 return
             history = self._history(subject, None, 0)
             if not history.of("ready"):
-                reasons = [event.text for event in history.of("error", "stall")]
+                reasons = [event.text for event in history.of("error", "stall", "limit")]
                 reasons += history.stderr.strip().splitlines()[-1:] or ["the import ended Python"]
                 raise SubjectError(f"can't load the {subject.kind} {subject.name}: {reasons[0]}")
             self._floors[subject] = history.events[-1].time
@@ -90,8 +109,10 @@ class Runner:
         schedule = scenario.schedule
         history = self._history(subject, schedule, seed)
         controls = []
+        if schedule.programs:  # torch is the control, and counts only where it agrees with itself
+            controls = [self.observe(TORCH, schedule, seed) for _ in range(3)]
         workload = schedule.workload
-        if (workload.random or workload.dataset) and history.of("fault") and history.of("batch"):
+        if workload.needs_control and history.of("fault") and history.of("batch"):
             fault_free = Schedule(workload)
             key = (subject, _what_decides_the_stream(workload), seed)
             if key not in self._controls:
@@ -110,9 +131,16 @@ class Runner:
         self, work: Sequence[Callable[[], T]], jobs: int
     ) -> Generator[tuple[int, T], None, None]:
         """Positions and results, as they come. Leaving early cancels all and closes the runner."""
-        pool = concurrent.futures.ThreadPoolExecutor(jobs)
+        slots = Slots(jobs)
+
+        def in_slot(item: Callable[[], T]) -> T:
+            self._thread.slots = slots
+            with slots.holding():
+                return item()
+
+        pool = concurrent.futures.ThreadPoolExecutor(slots.threads)
         try:
-            futures = {pool.submit(item): position for position, item in enumerate(work)}
+            futures = {pool.submit(in_slot, item): position for position, item in enumerate(work)}
             for future in concurrent.futures.as_completed(futures):
                 yield futures[future], future.result()
         except BaseException:

@@ -1,17 +1,18 @@
 """A trial's private folders and, where the machine allows them, its namespaces."""
 
+import contextlib
 import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from loaderproof.linux import namespaces, openmp, privileges
+from loaderproof.harness import shm
+from loaderproof.linux import namespaces, privileges
 from loaderproof.linux.procfs import ProcFS
 
 LONG_NAME = "long" * 40  # of the folder inside TMPDIR that a fault moves it to
-_SHM = "/dev/shm"
-_SHM_BYTES = 1 << 30
 _MAX_TMP_PATH = 40  # subjects bind sockets below it, and those paths are limited to 107 bytes
 
 
@@ -26,7 +27,7 @@ def why_no_namespaces() -> str | None:
         try:
             namespaces.isolate_next_child()
             if os.fork() == 0:
-                _mount_basics()
+                _mount_proc().mount_fresh("tmpfs", shm.PATH)
                 os.write(writer, b"ok")
             else:
                 os.wait()
@@ -41,17 +42,15 @@ def why_no_namespaces() -> str | None:
     return None if text == "ok" else text or "the attempt was killed"
 
 
-def _mount_basics(shm_size: object = _SHM_BYTES) -> namespaces.PrivateMounts:
+def _mount_proc() -> namespaces.PrivateMounts:
     mounts = namespaces.PrivateMounts()
     mounts.mount_fresh("proc", "/proc")
-    mounts.mount_fresh("tmpfs", _SHM, f"size={shm_size}")
     return mounts
 
 
-def _scratch_parent() -> str:
+def scratch_parent() -> str:
     """The user's temporary folder, unless it would fail a subject through no fault of its own."""
     path = Path(tempfile.gettempdir())
-    tempfile.tempdir = None  # the trainer must find its own
     open_to_all = all(part.stat().st_mode & stat.S_IXOTH for part in (path, *path.parents))
     suits = open_to_all and len(str(path)) <= _MAX_TMP_PATH
     return str(path) if suits or not os.access("/tmp", os.W_OK) else "/tmp"
@@ -61,39 +60,60 @@ class Sandbox:
     def __init__(self, refusal: str | None) -> None:
         self._refusal = refusal
         self._mounts: namespaces.PrivateMounts | None = None
-        self.root = Path(tempfile.mkdtemp(prefix="loaderproof-", dir=_scratch_parent()))
+        self.root = Path(tempfile.mkdtemp(prefix="loaderproof-", dir=scratch_parent()))
+        tempfile.tempdir = None  # the trainer must find its own
         self.root.chmod(0o711)
         self.tmpdir = self.root / "tmp"
         self.tmpdir.mkdir(mode=0o700)
         self.stacks_file = self.root / "stacks"
         self.stacks_file.touch(mode=0o600)
         self.lines_file = self.root / "lines"
-        self._foreign_shm = set(_names_in(_SHM))
+        self._staged: set[str] = set()  # links in ``tmpdir``, to what the user's TMPDIR holds
+        self.shm: shm.PrivateShm | shm.SharedShm = shm.SharedShm()
 
     def before_keeper(self) -> None:
         if self._refusal is None:
             namespaces.isolate_next_child()
 
-    def enter(self, *, roomy: bool) -> None:
-        """Called in the keeper. A ``roomy`` /dev/shm has the size that a host's has."""
+    def enter(self, shm_bytes: int, *, shows_staged: bool) -> None:
+        """Called in the keeper. ``shows_staged``: the trial may need the user's own files."""
         privileges.become_subreaper()
-        if self._refusal is None:
-            self._mounts = _mount_basics("50%" if roomy else _SHM_BYTES)
+        if shows_staged and (theirs := os.environ.get("TMPDIR")):  # where schedulers put data
+            self._staged = shm.names_in(theirs) - {self.root.name}
+            for name in self._staged:
+                (self.tmpdir / name).symlink_to(Path(theirs, name).absolute())
+        if self._refusal is not None:
+            return
+        self._mounts = _mount_proc()
+        layers = self.root / "layers"
+        layers.mkdir()
+        try:
+            self.shm = shm.PrivateShm(self._mounts, shm_bytes, layers if shows_staged else None)
+        except OSError as error:  # the trial works on the machine's own, as it would without us
+            self._refusal = f"no layer can be put over the files in {shm.PATH}: {error.strerror}"
 
     def open_proc(self) -> ProcFS:
         """The keeper's own view, which lasts when the trial's is revoked."""
         return ProcFS(os.open("/proc", os.O_RDONLY | os.O_DIRECTORY))
 
-    def _mount(self, filesystem: str, path: str, options: str) -> None:
+    @contextlib.contextmanager
+    def _mounting(self) -> Iterator[namespaces.PrivateMounts]:
         if self._mounts is None:
             raise UnavailableError(f"it needs pid and mount namespaces ({self._refusal})")
         try:
-            self._mounts.mount_fresh(filesystem, path, options)
+            yield self._mounts
         except OSError as error:
             raise UnavailableError(error.strerror) from error
 
+    def _mount(self, filesystem: str, path: str, options: str) -> None:
+        with self._mounting() as mounts:
+            mounts.mount_fresh(filesystem, path, options)
+
     def shrink_shm(self, size: int) -> None:
-        self._mount("tmpfs", _SHM, f"size={size}")
+        with self._mounting():
+            if not isinstance(self.shm, shm.PrivateShm):
+                raise UnavailableError(self._refusal)
+            self.shm.resize(size)
 
     def revoke_proc(self, how: str) -> None:
         if how.startswith("hidepid"):
@@ -105,30 +125,11 @@ class Sandbox:
         shutil.rmtree(self.tmpdir, ignore_errors=True)  # the subject may be removing its files too
 
     def temp_files(self) -> list[str]:
-        return sorted(str(path.relative_to(self.tmpdir)) for path in _leaves(self.tmpdir))
-
-    def shm_files(self, pids: set[int]) -> list[str]:
-        """The trial's files. In a shared /dev/shm only those named after a pid can be told."""
-        names = sorted(_names_in(_SHM))
-        if self._mounts:
-            return names
-        prefixes = tuple(f"{stem}{pid}_" for pid in pids for stem in ("torch_", openmp.FILE_PREFIX))
-        return [n for n in names if n.startswith(prefixes) and n not in self._foreign_shm]
-
-    def remove_shm_files(self, pids: set[int]) -> None:
-        if self._mounts is None:
-            for name in self.shm_files(pids):
-                Path(_SHM, name).unlink(missing_ok=True)
+        names = {str(path.relative_to(self.tmpdir)) for path in _leaves(self.tmpdir)}
+        return sorted(names - self._staged)
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
-
-
-def _names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
 
 
 def _leaves(root: Path) -> list[Path]:

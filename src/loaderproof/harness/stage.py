@@ -12,7 +12,7 @@ from loaderproof.harness.sandbox import Sandbox
 from loaderproof.harness.tree import Tree
 from loaderproof.model.history import Event, Kind
 
-_POLL_SECONDS = 0.003
+_POLL_SECONDS, _LAZY_POLL_SECONDS = 0.003, 0.1
 _AWAIT_SECONDS = 5.0
 _QUIET_POLLS = 4
 _SPINNING_SECONDS = 3.0
@@ -51,7 +51,7 @@ class Stage:
         self.clock = clock
         self.events: list[Event] = []
         self.kinds_seen: set[str] = set()
-        self.last_progress = clock.now
+        self.last_event = self.last_progress = clock.now
         self.deadlines: list[Deadline] = []
         self.held: list[Visitor] = []
         self.over = threading.Event()
@@ -66,19 +66,27 @@ class Stage:
     ) -> None:
         self.add(Event(kind, text, tuple(numbers), tuple(details)))
 
+    def record_delay(self, text: str, seconds: float) -> None:
+        self.record("late", text, numbers=[round(1000 * seconds)])
+
     def add(self, event: Event) -> None:
         self.events.append(dataclasses.replace(event, time=self.elapsed))
         self.kinds_seen.add(event.kind)
-        if event.kind not in ("log", "worker"):  # a loader can warn and respawn for ever
+        self.last_event = self.clock.now
+        if event.kind not in ("log", "worker", "late"):  # a loader can warn and respawn for ever
             self.last_progress = self.clock.now
 
-    def wait_until(self, condition: Callable[[], object], seconds: float = _AWAIT_SECONDS) -> bool:
+    def wait_until(
+        self, condition: Callable[[], object], seconds: float = _AWAIT_SECONDS, grace: float = 0
+    ) -> bool:
         """Poll for a state of other processes that the kernel offers no way to wait on."""
         since = self.clock.now
         while not condition():
-            if self.clock.has_passed(seconds, since):
+            if self.clock.has_passed(seconds, since, grace):
                 return False
-            if self.over.wait(_POLL_SECONDS):
+            # The longer nothing has happened, the less it matters just when something does.
+            idle = self.clock.now.idle - since.idle
+            if self.over.wait(min(max(idle / 20, _POLL_SECONDS), _LAZY_POLL_SECONDS)):
                 raise TrialOverError
         return True
 

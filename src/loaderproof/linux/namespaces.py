@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import re
 from pathlib import Path
 
 from loaderproof.linux.libc import checked, libc
 
 _CLONE_NEWNS, _CLONE_NEWUSER, _CLONE_NEWPID = 0x20000, 0x10000000, 0x20000000
 _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_REC, _MS_PRIVATE = 2, 4, 8, 1 << 14, 1 << 18
+_MNT_DETACH = 2
 
 
 def isolate_next_child() -> None:
@@ -36,5 +38,22 @@ class PrivateMounts:
     def mount_fresh(self, filesystem: str, path: str, options: str = "") -> None:
         kind = filesystem.encode()
         flags = _MS_NOSUID | _MS_NODEV | (_MS_NOEXEC if filesystem == "proc" else 0)
-        result = libc.mount(kind, path.encode(), kind, ctypes.c_ulong(flags), options.encode())
-        checked(result, f"mount {path}")
+        where, how = os.fsencode(path), os.fsencode(options)
+        checked(libc.mount(kind, where, kind, ctypes.c_ulong(flags), how), f"mount {path}")
+
+    def mount_layer(self, path: str, scratch: Path, options: str = "") -> None:
+        """Cover a folder with a view of itself, whose changes go to a fresh tmpfs and not to it.
+
+        ``scratch`` is an empty folder. The tmpfs is put together there, and then hidden again.
+        """
+        self.mount_fresh("tmpfs", str(scratch), options)
+        try:
+            for name in ("upper", "work"):
+                (scratch / name).mkdir()
+            (scratch / "upper").chmod(os.stat(path).st_mode)
+            at = re.sub(r"([,:\\])", r"\\\1", str(scratch))
+            layers = f"lowerdir={path},upperdir={at}/upper,workdir={at}/work"
+            # In a user namespace it can keep its own records only in ordinary attributes.
+            self.mount_fresh("overlay", path, layers + ",userxattr" * (os.geteuid() != 0))
+        finally:
+            checked(libc.umount2(os.fsencode(scratch), _MNT_DETACH), "umount")

@@ -5,16 +5,39 @@ itself. A process that is killed, or ends in ``os._exit``, leaves that file behi
 """
 
 import contextlib
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
+
+from loaderproof.linux.libc import libc
 
 FILE_PREFIX = "__KMP_REGISTERED_LIB_"
 _AT_FORK = "KMP_INIT_AT_FORK"
 
 
+def _holds(address: int, value: int) -> bool:
+    """Whether our memory has this number there. The kernel reads it, so a bad address is safe."""
+    reader, writer = os.pipe()
+    try:
+        size = ctypes.sizeof(ctypes.c_long)
+        is_mapped = libc.write(writer, ctypes.c_void_p(address), size) == size
+        return is_mapped and int.from_bytes(os.read(reader, size), sys.byteorder) == value
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
 def remove_own_file() -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(f"/dev/shm/{FILE_PREFIX}{os.getpid()}_{os.getuid()}")
+    """A process in another pid namespace may have our pid and share /dev/shm, so the name is no
+    proof. The runtime writes "ADDRESS-VALUE-LIBRARY" into the file, for a variable of its own.
+    """
+    path = f"/dev/shm/{FILE_PREFIX}{os.getpid()}_{os.getuid()}"
+    with contextlib.suppress(OSError, ValueError):
+        with open(path, "rb") as file:
+            address, value, _ = file.read(1024).split(b"-", 2)
+        if _holds(int(address, 16), int(value, 16)):
+            os.unlink(path)
 
 
 @contextlib.contextmanager

@@ -96,11 +96,15 @@ class ProcFS:
         except OSError:
             return None
 
-    def inode(self, path: str) -> int | None:
+    def status(self, path: str) -> os.stat_result | None:
         try:
-            return os.stat(self._prefix + path, dir_fd=self._dir_fd).st_ino
+            return os.stat(self._prefix + path, dir_fd=self._dir_fd)
         except OSError:
             return None
+
+    def inode(self, path: str) -> int | None:
+        status = self.status(path)
+        return None if status is None else status.st_ino
 
     def filesystem(self, path: str) -> os.statvfs_result | None:
         """Only for a tree that was given as a path, like ``process_inodes``."""

@@ -43,6 +43,7 @@ class Finding:
     evidence: tuple[str, ...] = ()
     # Which variety of the outcome: what leaked, how the data is wrong, what ended the trainer.
     kind: str = ""
+    seconds: float = 0  # how long a slow subject took
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Trial:
     def outcome(self) -> Outcome:
         return self.findings[0].outcome if self.findings else Outcome.RECOVERED
 
+    @property
+    def delay(self) -> float:
+        """The seconds for which it is slow. 0 if it is not."""
+        return max((finding.seconds for finding in self.findings), default=0)
+
 
 @dataclasses.dataclass(frozen=True)
 class Result:
@@ -70,7 +76,7 @@ class Result:
 
     @property
     def worst(self) -> Trial:
-        return min(self.trials, key=lambda trial: trial.outcome.rank)
+        return min(self.trials, key=lambda trial: (trial.outcome.rank, -trial.delay))
 
     @property
     def outcome(self) -> Outcome:
@@ -106,5 +112,6 @@ class Failure:
     def __post_init__(self) -> None:
         if self.subject.kind != self.scenario.kind:
             raise ValueError(f"a {self.subject.kind} can't run a {self.scenario.kind} scenario")
-        if not (self.trial.outcome.is_unsafe or self.trial.outcome is Outcome.CLEAN_ERROR):
+        outcome = self.trial.outcome
+        if not (outcome.is_unsafe or outcome in (Outcome.CLEAN_ERROR, Outcome.SLOW)):
             raise ValueError("its trial did not fail")

@@ -23,6 +23,8 @@ def label(result: Result) -> str:
     outcomes = {finding.outcome for finding in result.worst.findings}
     if result.outcome in (Outcome.LEAK, Outcome.NOISE) and Outcome.CLEAN_ERROR in outcomes:
         text = f"error, then {text}"
+    if delay := result.worst.delay:
+        text += f"{', slow' * (result.outcome is not Outcome.SLOW)} ({delay:.1f} s)"
     if result.hits < len(result.trials):
         text += f" ({result.hits} of {len(result.trials)})"
     return text
@@ -30,7 +32,7 @@ def label(result: Result) -> str:
 
 def _safe(results: Sequence[Result]) -> str:
     counts = collections.Counter(result.outcome for result in results)
-    safe = counts[Outcome.RECOVERED] + counts[Outcome.CLEAN_ERROR]
+    safe = counts[Outcome.RECOVERED] + counts[Outcome.SLOW] + counts[Outcome.CLEAN_ERROR]
     return f"{safe} of {len(results) - counts[Outcome.NOT_APPLICABLE]}"
 
 
@@ -40,7 +42,9 @@ def _recovered(results: Sequence[Result]) -> str:
         for result in results
         if result.scenario.recoverable and result.outcome is not Outcome.NOT_APPLICABLE
     ]
-    return f"{possible.count(Outcome.RECOVERED)} of {len(possible)}"
+    slow = possible.count(Outcome.SLOW)
+    text = f"{possible.count(Outcome.RECOVERED) + slow} of {len(possible)}"
+    return text + f" ({slow} slow)" * bool(slow)
 
 
 def tables(rulings: Sequence[Ruling]) -> list[Table]:

@@ -1,0 +1,15 @@
+"""How long a subject may take. What comes right past "promptly" and within a bound is slow.
+
+The bounds are sized for torch. It looks for a dead worker or parent every 5 s. When it shuts down
+it waits 5 s for each worker in turn, and 5 s more for each that it then has to terminate.
+"""
+
+PROMPT_SECONDS = 7.0  # without progress, where a scenario sets no deadline of its own
+# For what a subject's processes and threads are still to tidy up. They do so side by side.
+# torch's workers need 5 s to notice a dead parent, and torch_shm_manager 2 s after them.
+LEAK_SECONDS = 12.0
+
+
+def hang_seconds(workers: int) -> float:
+    """After which a trainer that has not moved on is taken to hang."""
+    return 5.0 + 10.0 * max(workers, 2)
