@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from fixtures.proctrees import ROOT_PID, add_process
 from loaderproof import Monitor
 from loaderproof.linux.procfs import ProcFS
+from loaderproof.monitor import tables
 
 FIGURES = ("processes", "cpu_percent", "rss_bytes", "pss_bytes", "open_fds", "threads")
 SMAPS = """00400000-00401000 r-xp 00000000 00:00 0    /a) b
@@ -73,6 +74,19 @@ def test_what_a_sandbox_serves(proc):
     sample = Monitor(ROOT_PID).sample()
     assert (sample["pss_bytes"], sample["shared_bytes"], sample["open_fds"]) == (7168, 4096, 1)
     assert (sample["host_memory_bytes"], sample["host_memory_limit_bytes"]) == (40960, 102400)
+
+
+@pytest.mark.parametrize("name", ["smaps", "smaps_rollup"])
+def test_rss_under_the_name_of_pss_is_called_rss(proc, caplog, name):
+    for folder in (proc / str(ROOT_PID), add_process(proc, ROOT_PID + 1)):
+        (folder / "smaps_rollup").unlink()
+        (folder / name).write_text(f"{SMAPS.splitlines()[0]}\nRss: 4 kB\nPss: 4 kB\n")
+    monitor = Monitor(ROOT_PID, skip_unknown=True)
+    sample, rows = monitor.sample(), monitor.processes()
+    assert (sample.get("pss_bytes"), sample["memory_bytes"]) == (None, 8192)
+    assert [row["memory_kind"] for row in rows] == ["rss", "rss"]
+    assert "8.0 KiB RSS" in tables.of_sample(sample, rows, 2)[-2]
+    assert "memory_bytes is RSS" in caplog.text
 
 
 def test_esrch_for_a_live_process_gives_labelled_rss_until_it_passes(proc, monkeypatch):

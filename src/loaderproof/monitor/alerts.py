@@ -1,4 +1,4 @@
-"""Warns once of each limit that draws near."""
+"""Warns once of each limit that draws near, and of each total that could mislead."""
 
 import logging
 
@@ -13,6 +13,10 @@ _SPACES = {
     "a process.",
     "dev_shm": "/dev/shm holds {} of its {}. When it is full, torch's DataLoader fails or hangs.",
 }
+_ONLY_RSS = (
+    "PSS can't be read here, so memory_bytes is RSS, which counts a page that processes share "
+    "once for each of them."
+)
 
 
 class Alerts:
@@ -29,6 +33,11 @@ class Alerts:
             used, limit = (reading.totals.get(f"{space}{part}_bytes") for part in ("", "_limit"))
             if used and limit and used >= _NEAR * limit:
                 self.once(space, message.format(size(used), size(limit)))
+        totals = reading.totals
+        if totals.get("memory_bytes_processes", 0) > 1 and not totals.get("pss_bytes_processes"):
+            self.once("rss", _ONLY_RSS)
+        if count := totals.get("gpus_unreadable"):
+            self.once("gpus", f"{count} of the GPUs can't be read, and the figures leave them out.")
         for row in reading.per_process:
             if row.get("open_fds", 0) >= _NEAR * row.get("fd_limit", 0) > 0:
                 self.once(

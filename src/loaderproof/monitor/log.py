@@ -11,7 +11,7 @@ from typing import Any
 from loaderproof.messages import too_new
 from loaderproof.monitor.fields import Reading
 
-VERSION = 1
+VERSION = 2  # which only added a field to 1
 _FORMAT = "loaderproof-monitor"
 
 
@@ -47,7 +47,8 @@ def decode(line: str | bytes) -> Reading | None:
     )
     if type(version) is int and version > VERSION:
         raise LogError(too_new(version, VERSION))
-    if version != VERSION or not (_is_number(time) and type(pid) is int and type(rows) is list):
+    is_whole = _is_number(time) and type(pid) is int and type(rows) is list
+    if version not in range(1, VERSION + 1) or not is_whole:
         return None
     return Reading(time, pid, {k: v for k, v in content.items() if _is_number(v)}, rows)
 

@@ -16,7 +16,7 @@ _IO = {
     "disk_written_bytes": "write_bytes",
 }
 _FD_LIMIT = re.compile(rb"(?m)^Max open files +(\d+)")
-_IN_SMAPS = re.compile(rb"(?m)^(?:[0-9a-f]+-[0-9a-f]+ ...([ps])|Pss:\s+(\d+))")
+_IN_SMAPS = re.compile(rb"(?m)^(?:[0-9a-f]+-[0-9a-f]+ ...([ps])|([PR])ss:\s+(\d+))")
 
 
 def is_worker(stat: Stat) -> bool:
@@ -52,15 +52,17 @@ def read_pss(proc: ProcFS, stat: Stat) -> Figures:
     if stat.is_zombie:
         return {"pss_bytes": 0, "shared_bytes": 0}
     rollup = proc.fields(f"{stat.pid}/smaps_rollup")
-    pss, shared = rollup.get("Pss"), rollup.get("Pss_Shmem")
+    pss, shared, rss = rollup.get("Pss"), rollup.get("Pss_Shmem"), rollup.get("Rss")
     if pss is None or shared is None:  # before Linux 5.3, and in sandboxes
-        sums, is_shared = [0, 0], False
-        for mode, size in _IN_SMAPS.findall(proc.read(f"{stat.pid}/smaps") or b""):
+        sums, resident, is_shared = [0, 0], 0, False
+        for mode, letter, size in _IN_SMAPS.findall(proc.read(f"{stat.pid}/smaps") or b""):
             is_shared = mode == b"s" if mode else is_shared
-            sums[is_shared] += int(size or 0)
+            sums[is_shared] += int(size) if letter == b"P" else 0
+            resident += int(size) if letter == b"R" else 0
         if any(sums):
-            pss, shared = sum(sums), sums[True]
-    if not pss:
+            pss, shared, rss = sum(sums), sums[True], resident
+    # gVisor gives RSS under the name of PSS. On Linux the two differ if even one page is shared.
+    if not pss or pss == rss:
         return {}
     figures = {"pss_bytes": pss, "shared_bytes": shared}
     return _if_still(proc, stat, {k: v * 1024 for k, v in figures.items() if v is not None})

@@ -49,7 +49,7 @@ class Reader:
         self._pss_share = pss_share
         self._guard = Guard()
         self.finder = Finder(proc, self._guard, pid, start_ticks)
-        self._gpus = Gpus(proc)
+        self._gpus = Gpus(proc, self._guard)
         self._cpu = CpuMeter()
         self._cpu.update(self._tree()[0])
         self._counters: dict[int, tuple[float, ...]] = {}  # also of processes that have ended
@@ -70,8 +70,7 @@ class Reader:
 
     def _rows(self, tree: list[Stat]) -> list[Row]:
         usages = self._each(process.read_usage, tree)
-        on_gpus = functools.partial(self._gpus.read, {stat.pid for stat in tree})
-        gpus = self._guard.run({"gpus": on_gpus}).get("gpus", {})
+        gpus = self._gpus.read({stat.pid for stat in tree})
         rows = []
         for stat in tree:
             row: Row = {"pid": stat.pid, "name": stat.name, "role": _role(stat, tree[0])}
@@ -126,6 +125,8 @@ class Reader:
         }
         for name in fields.SUMMED:
             totals |= _total(name, rows)
+        if self._gpus.unreadable is not None:
+            totals["gpus_unreadable"] = self._gpus.unreadable
         limited = [row for row in rows if row.get("fd_limit") and "open_fds" in row]
         if limited:
             totals["fd_limit_percent"] = max(100 * r["open_fds"] / r["fd_limit"] for r in limited)

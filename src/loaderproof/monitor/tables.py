@@ -21,6 +21,7 @@ _NOTES = {
     "/dev/shm": ("dev_shm_bytes", "dev_shm_limit_bytes"),
     "waited for data": ("loader_wait_seconds",),
     "respawns": ("loader_respawns",),
+    "unreadable GPUs": ("gpus_unreadable",),
     "throttled": ("cgroup_throttled_seconds",),
 }
 
@@ -49,7 +50,11 @@ def of_sample(
         cells["memory_bytes"] += " RSS" * (row.get("memory_kind") == "rss")
         rows.append([str(row["pid"]), row["role"], ascii(row["name"])[1:-1], *cells.values()])
     count = f"of {totals.get('processes', '?')}"
-    rows.append(["", "total", count, *(show(name, totals.get(name)) for name in names)])
+    cells = {name: show(name, totals.get(name)) for name in names}
+    with_pss, with_any = (totals.get(f"{kind}_bytes_processes", 0) for kind in ("pss", "memory"))
+    if with_pss < with_any:
+        cells["memory_bytes"] += " part RSS" if with_pss else " RSS"
+    rows.append(["", "total", count, *cells.values()])
     notes = [
         f"{label} " + " of ".join(show(name, totals[name]) for name in keys if name in totals)
         for label, keys in _NOTES.items()
