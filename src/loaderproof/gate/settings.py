@@ -6,13 +6,12 @@ import typing
 from pathlib import Path
 from typing import Any
 
-from loaderproof.gate import toml
+from loaderproof.gate import pyproject
 from loaderproof.gate.toml import ConfigError
-from loaderproof.messages import closest, hint
+from loaderproof.messages import hint
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Requirement
 
-_TABLE = "loaderproof"
 _SUBJECTS = ("loader", "monitor", "compare_loader", "compare_monitor")
 
 
@@ -44,6 +43,8 @@ class Settings:
         settings = cls(**{name: _convert(name, value, folder) for name, value in given.items()})
         if settings.baseline and settings.require:
             raise ConfigError("a baseline takes the place of 'require'; give one of the two")
+        if not settings.judged and (empty := given.keys() & {"loader", "monitor"}):
+            raise ConfigError(f"{min(empty)} is an empty list; name one as MODULE:ATTR")
         return settings
 
     @property
@@ -101,36 +102,13 @@ def _convert(name: str, value: Any, folder: Path) -> Any:
     raise ConfigError(f"{name.replace('_', '-')} must be {expected}, not {value!r}")
 
 
-def _table_in(path: Path) -> dict[str, Any]:
-    try:
-        tools = toml.parse(path, toml.read_text(path)).unwrap().get("tool")
-    except ConfigError:
-        if os.access(path, os.R_OK) and f"tool.{_TABLE}".encode() in _without_nuls(path):
-            raise
-        return {}  # its faults are no business of ours
-    tools = tools if isinstance(tools, dict) else {}
-    if _TABLE not in tools and (near := closest(_TABLE, tools, cutoff=0.85)):
-        raise ConfigError(f"{path} has [tool.{near}]; did you mean [tool.{_TABLE}]?")
-    table = tools.get(_TABLE, {})
-    if not isinstance(table, dict):
-        raise ConfigError(f"{path}: tool.{_TABLE} must be a table")
-    return table
-
-
-def _without_nuls(path: Path) -> bytes:
-    """So that a name can be found in UTF-16 too."""
-    return path.read_bytes().replace(b"\0", b"")
-
-
 def of_project(start: Path | None = None) -> Settings:
     """From the nearest pyproject.toml in or above ``start``, by default the working folder."""
-    start = start or Path.cwd()
-    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
-    found = next(filter(os.path.isfile, candidates), None)
-    if found is None:
+    path = pyproject.nearest(start or Path.cwd())
+    if path is None:
         return Settings()
-    path = Path(os.path.relpath(found))
-    table, keys = _table_in(path), [name.replace("_", "-") for name in NAMES]
+    keys = [name.replace("_", "-") for name in NAMES]
+    table = pyproject.table_in(path, keys)
     try:
         for key in table.keys() - keys:
             raise ConfigError(f"there is no key {key!r}; {hint(key, keys)}")
@@ -139,4 +117,4 @@ def of_project(start: Path | None = None) -> Settings:
                 raise ConfigError(f"{key} can't be {str(value).lower()}")
         return Settings.checked({k.replace("-", "_"): v for k, v in table.items()}, path.parent)
     except ValueError as error:
-        raise ConfigError(f"{path}, [tool.{_TABLE}]: {error}") from error
+        raise ConfigError(f"{path}, [{pyproject.NAME}]: {error}") from error
