@@ -37,6 +37,7 @@ class _Case:
     requirement: "Requirement"
     seeds: range
     baseline: "Baseline | None"
+    is_ever_compared: bool  # the baseline lists at least one of the scenarios for this subject
 
 
 def _cases(
@@ -75,9 +76,12 @@ def _cases(
     if settings.baseline:
         referee.check_subjects(subjects)
         known = baseline_file.read(settings.baseline)
+    selected = select(settings.only, {s.kind for s in subjects}, scenarios or CATALOGUE)
+    compared = {s.kind for s in selected if referee.entry_for(known or {}, s.name)}
+    seeds = settings.seeds()
     return [
-        _Case(subject, scenario, settings.requirement, settings.seeds(), known)
-        for scenario in select(settings.only, {s.kind for s in subjects}, scenarios or CATALOGUE)
+        _Case(subject, scenario, settings.requirement, seeds, known, subject.kind in compared)
+        for scenario in selected
         for subject in subjects
         if subject.kind == scenario.kind
     ]
@@ -107,7 +111,7 @@ class FaultTrial:
     def check(self) -> str:
         """Run it, and fail or skip the test as its verdict says. Returns the outcome's name."""
         __tracebackhide__ = True
-        from loaderproof.model.ruling import NEWS, Standing
+        from loaderproof.model.ruling import NEWS, Standing, nothing_compared
         from loaderproof.model.verdict import Outcome
         from loaderproof.report.failure import explain
         from loaderproof.report.markup import printable
@@ -118,6 +122,8 @@ class FaultTrial:
         is_excused = not is_gated and result.worst.history.of("unavailable")
         if standing is Standing.FAILED or (standing is Standing.UNJUDGED and not is_excused):
             pytest.fail(f"{note}\n" * is_gated + explain(ruling), pytrace=False)
+        if is_gated and not self._case.is_ever_compared:
+            pytest.fail(printable(nothing_compared(result.subject.name)), pytrace=False)
         if is_gated and standing in NEWS:
             with contextlib.suppress(UserWarning):  # under -W error, news would fail the gate
                 warnings.warn(f"{result.scenario.name}: {note}", stacklevel=2)

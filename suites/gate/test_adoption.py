@@ -32,7 +32,7 @@ def test_gate_is_red_only_for_what_got_worse(tmp_path, monkeypatch, capsys):
     Path("pyproject.toml").write_text(TABLE)
     ship("leaks_descriptor")
     assert main(["check", "--update-baseline", "--trials", "2"]) == 0
-    assert '"data/two-epochs" = "leak: descriptors"' in Path("baseline.toml").read_text()
+    assert '"data/two-epochs" = "leak: descriptors (2 of 2)"' in Path("baseline.toml").read_text()
     assert main(["check"]) == 0
     assert "2 known" in capsys.readouterr().out
     assert "passed" in Path("out/summary.md").read_text()
@@ -48,8 +48,8 @@ def test_gate_is_red_only_for_what_got_worse(tmp_path, monkeypatch, capsys):
     assert "SIGKILL to worker" in Path("out/report.html").read_text()
     assert main(["replay", f"out/{rows[1]['failure']}"]) == 1
 
-    assert main(["check", "--only", "kill/segfault-once"]) == 0
-    assert "1 not in the baseline" in capsys.readouterr().out
+    assert main(["check", "--only", "kill/segfault-once"]) == 1
+    assert "the baseline does not list it" in capsys.readouterr().out
 
 
 def test_bare_marker_is_the_same_gate_and_shards(pytester):

@@ -12,9 +12,14 @@ from loaderproof.cli import main
 from loaderproof.gate import baseline_file, settings
 from loaderproof.gate.settings import Settings
 
-STORED = (ROOT / "fixtures/stored/baseline-v1.toml").read_text()
+STORED, STORED_2 = ((ROOT / f"fixtures/stored/baseline-v{n}.toml").read_text() for n in (1, 2))
 HEAD = 'format = "loaderproof-baseline"\nversion = 1\n[scenarios]\n'
 TABLE = '[tool.loaderproof]\nloader = "a:b"\nonly = ["kill/*"]\nbaseline = "b.toml"\nseed = 3\n'
+MISNAMED = (
+    *("Tool.loaderproof", "tools.loaderproof", "loaderproof", "TOOL.LOADERPROOF", "tol.loaderprof"),
+    *("tool.loader_proof", '"tool.loaderproof"', "tool-loaderproof", "project.loaderproof"),
+    *("tool.pytest.loaderproof", "tool.pytest-loaderproof"),
+)
 AS_SAVED = pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\n"), ("utf-8-sig", "\r\n")]
 )
@@ -45,6 +50,23 @@ def test_version_1_opens_whole(encoding, newline):
     }
 
 
+@AS_SAVED
+def test_version_2_opens_whole(encoding, newline):
+    Path("b.toml").write_text(STORED_2, encoding, newline=newline)
+    assert {name: entry.words for name, entry in baseline_file.read(Path("b.toml")).items()} == {
+        "data/two-epochs": ["recovered (4 of 4)"],
+        "kill/worker-idle": [
+            "sometimes hang (1 of 12)",
+            "sometimes leak",
+            "clean error (12 of 12)",
+        ],
+        "kill/worker-stopped": ["hang"],
+        "shutdown/break-on-slow-sample": ["damage: torn file (6 of 6)", "slow: 5.1 s (6 of 6)"],
+        "proc/gone": ["unknown"],
+        "mine/layouts": ["sometimes unlike torch: layout (2 of 3)"],
+    }
+
+
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
@@ -52,14 +74,18 @@ def test_version_1_opens_whole(encoding, newline):
         (HEAD + '"proc/gone" = "hangs"', "'hangs' is not an outcome; did you mean 'hang'?"),
         (HEAD + '"proc/gone" = "leak: tmp files"', "did you mean 'leak: temp files'?"),
         (HEAD + '"proc/gone" = ["recovered", "hang"]', "'recovered' must stand alone"),
+        (HEAD + '"proc/gone" = "hang (3 of 2)"', "can't have shown in 3 of 2 trials"),
+        (HEAD + '"proc/gone" = "hang (0 of 0)"', "can't have shown in 0 of 0 trials"),
+        (HEAD + '"proc/gone" = "hang (10%)"', "has a bad rate; write it as in"),
+        (HEAD + '"proc/gone" = "recovered (9 of 10)"', "list what the other trials did"),
         (HEAD + '"proc/gone" = true', "scenario 'proc/gone': it must be as in"),
         (HEAD + '"proc/gone" = []', "it must be as in"),
         (HEAD + '"proc/gone" = "hang"\n"proc/gone" = "noise"', "is not valid TOML"),
         (HEAD + "proc/gone = hang", "is not valid TOML"),
         (HEAD + "<<<<<<< HEAD\n", "unresolved merge conflict"),
         (HEAD.replace("scenarios", "scenario"), "did you mean 'scenarios'?"),
-        (HEAD.replace("1", "2"), "upgrade loaderproof"),
-        (HEAD.replace("1", '"1"'), "version must be 1"),
+        (HEAD.replace("1", "3"), "upgrade loaderproof"),
+        (HEAD.replace("1", '"1"'), "version must be a number from 1 to 2"),
         (HEAD.encode("utf-16"), "is not UTF-8"),
         ("[project]", "is not a baseline"),
     ],
@@ -93,8 +119,9 @@ def test_update_changes_only_its_line_and_keeps_links_and_modes():
     real.chmod(0o640)
     link.symlink_to(real)
     results = [trials.result("", name="kill/worker-stopped"), trials.result("", name="data/two-*")]
-    assert [name for name, *_ in baseline_file.update(link, results)] == ["kill/worker-stopped"]
-    assert real.read_text() == STORED.replace('"hang"', '"recovered"')
+    assert [change.result for change in baseline_file.update(link, results)] == results[:1]
+    expected = STORED.replace('"hang"', '"recovered (1 of 1)"')
+    assert real.read_text() == expected.replace("version = 1", "version = 2")
     assert link.is_symlink()
     assert real.stat().st_mode & 0o777 == 0o640
 
@@ -144,6 +171,26 @@ def test_flags_override_the_table(given, changes):
         (TABLE.replace("baseline", "basline"), "no key 'basline'; did you mean 'baseline'?"),
         (TABLE + 'compare_loader = "a:b"', "did you mean 'compare-loader'?"),
         (TABLE.replace("loaderproof", "loader-proof"), "did you mean [tool.loaderproof]?"),
+        *(
+            (TABLE.replace("tool.loaderproof", name), f"has [{name}]; did you mean [tool.loaderp")
+            for name in MISNAMED
+        ),
+        ('[[tool]]\nloaderproof.loader = "a:b"', "has [[tool]]"),
+        ('[[tool.loaderproof]]\nloader = "a:b"', "must be a table"),
+        ('[tool.loaderproof]\nseed = 1\n[tool.Loaderproof]\nloader = "a:b"', "[tool.Loaderproof];"),
+        ('[tool.loaderproof.check]\nloader = "a:b"', "there is no key 'check'"),
+        (TABLE.replace("loader =", "Loader ="), "did you mean 'loader'?"),
+        ('loader = "a:b"\n[tool.loaderproof]', "has 'loader' above its first table; it belongs"),
+        ('[project]\nbaseline = "b.toml"', "has 'baseline' in [project]"),
+        ('[tool]\nloader = "a:b"', "has 'loader' in [tool]"),
+        ('[tool.loaderproof]\n[tool.ruff]\nloader = ["a:b"]', "has 'loader' in [tool.ruff]"),
+        ('[tool.pytest.ini_options]\nloaderproof_loader = "a:b"', "has 'loaderproof_loader' in"),
+        ("[tool.loaderproof]\nloader = []", "loader is an empty list"),
+        ("[tool.loaderproof]\nmonitor = []", "monitor is an empty list"),
+        ('[tool.loaderproof]\nloader = [""]', "'' is not MODULE:ATTR"),
+        (TABLE.replace("b.toml", ""), "baseline must be a path"),
+        (TABLE.replace("kill/*", ""), "no scenario matches ''"),
+        ("[Tool.LoaderProof]\nloader = a:b", "pyproject.toml is not valid TOML"),
         (TABLE.replace("kill/*", "kil/*"), "did you mean 'kill/*'?"),
         (TABLE.replace("a:b", "a.b"), "'a.b' is not MODULE:ATTR"),
         (TABLE + 'trials = "3"', "trials must be a whole number of 1 or more, not '3'"),
@@ -159,6 +206,18 @@ def test_bad_table_gets_one_line(capsys, content, complaint):
     assert complaint in complaint_of(capsys)
 
 
-def test_broken_file_without_our_table_is_not_our_business():
-    Path("pyproject.toml").write_text("[project\n")
+@pytest.mark.parametrize(
+    "content",
+    [
+        '[project\ndependencies = [\n  "loaderproof",\n]',
+        '[tool.uv.sources]\nloaderproof = { git = "x" }\n[tool.hatch.envs.loaderproof]\nx = 1',
+        '[dependency-groups]\nloaderproof = ["a", { include-group = "b" }]',
+        '[tool.loaderproof]\n[project.scripts]\nmonitor = "a:b"\nloaderproof-monitor = "a:c"',
+        '[tool.other]\nloader = "a:b"',
+        (ROOT / "pyproject.toml").read_text(),
+    ],
+    ids=["broken", "dependency", "group", "scripts", "another tool", "ours"],
+)
+def test_what_is_not_meant_for_us_is_not_our_business(content):
+    Path("pyproject.toml").write_text(content)
     assert settings.of_project() == Settings()

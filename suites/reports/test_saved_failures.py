@@ -52,10 +52,15 @@ def test_version_1_opens_whole(tmp_path, encoding):
     assert len(failure.trial.history.events) == len(stored["trial"]["history"]["events"])
 
 
-def test_version_2_opens_whole():
-    path = STORED.with_name("failure-v2.json")
+@pytest.mark.parametrize("version", [2, 3])
+def test_later_version_opens_whole(version):
+    path = STORED.with_name(f"failure-v{version}.json")
     stored = json.loads(path.read_text())
-    read = {"format": "loaderproof-failure", "version": 2, **to_plain(files.read_failure(path))}
+    read = {
+        "format": "loaderproof-failure",
+        "version": version,
+        **to_plain(files.read_failure(path)),
+    }
     assert holds(read, stored)
 
 
@@ -72,7 +77,7 @@ BAD_FILES = {
     "can't be read": None,
     "is damaged or is not JSON": STORED.read_bytes()[:500],
     "is not a saved failure": b'{"format": "loaderproof-results", "version": 1}',
-    "format version 3": changed(lambda content: content.update(version=3, novelty=1)),
+    "format version 4": changed(lambda content: content.update(version=4, novelty=1)),
     "lacks 'trial'": changed(lambda content: content.pop("trial")),
     "did not fail": changed(lambda content: content["trial"].update(findings=[])),
     "not MODULE:ATTR": changed(lambda content: content["subject"].update(name="os:x; import y")),

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import functools
 import sys
 import time
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import Any
 from loaderproof import scenarios
 from loaderproof.cli import judging, program, usage
 from loaderproof.cli.usage import Status, UsageError
-from loaderproof.gate import baseline_file, referee
+from loaderproof.gate import baseline_file, changes, pyproject, referee
 from loaderproof.gate import settings as project
+from loaderproof.gate.recording import Recording
 from loaderproof.gate.settings import Settings
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.messages import hint
@@ -22,7 +22,6 @@ from loaderproof.model.ruling import Ruling, Run
 from loaderproof.model.verdict import Result
 from loaderproof.report import files, junit, page, summary, terminal
 
-_TRIALS_FOR_A_BASELINE = 10
 _RENDERERS = {"junit.xml": junit.render, "summary.md": summary.render, "report.html": page.render}
 _ONLY_FOR_SUBJECTS = (
     *("loader", "monitor", "compare_loader", "compare_monitor"),
@@ -50,7 +49,12 @@ def register(commands: Any) -> None:
         )
     add = parser.add_argument
     add("--only", action="append", default=[], metavar="GLOB", help="scenarios, as in 'kill/*'")
-    add("--trials", type=usage.positive, metavar="N", help="per scenario (default 1; to update 10)")
+    add(
+        "--trials",
+        type=usage.positive,
+        metavar="N",
+        help="per scenario (default 1; to update, 2 to 12)",
+    )
     add("--seed", type=usage.seed, metavar="N", help="of the first trial (default 0)")
     out = "write JSON, JUnit XML, Markdown, HTML and failures/ here"
     usage.add_judging(parser, jobs="2 per core", out=out)
@@ -83,19 +87,23 @@ def _read_baseline(path: Path) -> Baseline:
     return baseline
 
 
-def _update_baseline(path: Path, results: list[Result]) -> Baseline:
+def _print_changes(path: Path, made: list[changes.Change], count: int) -> None:
+    print(f"{path}: {len(made)} of {count} entries were added or changed")
+    rows = []
+    for change in sorted(made, key=lambda change: change.direction == "worse"):
+        name = change.result.scenario.name
+        if change.old and str(change.old) != str(change.new):
+            rows.append((change.direction, name, f"{change.old} -> {change.new}"))
+        rows += [("excuses", name, excuse) for excuse in change.excuses]
+    terminal.print_rows(rows)
+    print()
+
+
+def _update_baseline(path: Path, results: list[Result]) -> list[Ruling]:
     with usage.writing_to(path, "--baseline"):
-        changes = baseline_file.update(path, results)
-    print(f"{path}: {len(changes)} of {len(results)} entries were added or changed")
-    terminal.print_rows([(name, str(old), "->", str(new)) for name, old, new in changes if old])
-    return baseline_file.read(path)
-
-
-def _rule(result: Result, settings: Settings, judge: referee.Referee | None) -> Ruling:
-    plain = Ruling.by_requirement(result, settings.requirement)
-    if result.subject not in settings.judged:
-        return plain.without_a_say()
-    return judge.rule(result) if judge else plain
+        made = baseline_file.update(path, results)
+    _print_changes(path, made, len(results))
+    return changes.rulings(results, made, baseline_file.read(path))
 
 
 def _open_baseline(settings: Settings, *, updating: bool) -> Baseline | None:
@@ -127,17 +135,34 @@ def _check_subjects(arguments: argparse.Namespace, settings: Settings) -> list[R
     baseline = _open_baseline(settings, updating=updating)
     usage.prepare_out(settings.out)
 
-    # The table's number of trials is for the gate, and too few to show a race.
-    trials = arguments.trials or max(settings.trials or 1, _TRIALS_FOR_A_BASELINE * updating)
+    if not (arguments.loader or arguments.monitor or project.of_project().judged):
+        source = pyproject.nearest(Path.cwd()) or "a pyproject.toml"
+        print(f"Checking loaderproof's own, as no flag or {source} names yours", file=sys.stderr)
+
     jobs = settings.jobs or default_jobs()
     with contextlib.closing(Runner()) as runner:
-        results = judging.run_trials(runner, subjects, selected, settings.seeds(trials), jobs)
+        if updating and not arguments.trials:  # the table's trials are too few to show a race
+            cases = judging.admitted_cases(runner, subjects, selected)
+            recording = Recording(runner, cases, settings.seeds())
+            with terminal.heartbeat(recording.describe):
+                results = recording.run(jobs)
+        else:
+            results = judging.run_trials(runner, subjects, selected, settings.seeds(), jobs)
+        counted = [result for result in results if result.subject in judged]
         if path and updating:
-            baseline = _update_baseline(path, [r for r in results if r.subject in judged])
-        judge = None if baseline is None else referee.Referee(runner, baseline)
-        work = [functools.partial(_rule, result, settings, judge) for result in results]
-        with terminal.heartbeat(lambda: "running again what differs from the baseline"):
-            return runner.in_order(work, jobs)
+            rulings = _update_baseline(path, counted)
+        elif baseline is not None:
+            with terminal.heartbeat(lambda: "running again what differs from the baseline"):
+                rulings = referee.Referee(runner, baseline).rule_on_all(counted, jobs)
+        else:
+            rulings = [Ruling.by_requirement(result, settings.requirement) for result in counted]
+    in_turn = iter(rulings)
+    return [
+        next(in_turn)
+        if result.subject in judged
+        else Ruling.by_requirement(result, settings.requirement).without_a_say()
+        for result in results
+    ]
 
 
 def _check_command(arguments: argparse.Namespace, settings: Settings) -> list[Ruling]:

@@ -13,6 +13,14 @@ from loaderproof.report import terminal
 _STATUSES = {Standing.FAILED: Status.FAILED, Standing.UNJUDGED: Status.UNJUDGED}
 
 
+def admitted_cases(
+    runner: Runner, subjects: Sequence[Subject], selected: Sequence[Scenario]
+) -> list[tuple[Subject, Scenario]]:
+    for subject in subjects:
+        runner.admit(subject)
+    return [(s, scenario) for scenario in selected for s in subjects if s.kind == scenario.kind]
+
+
 def run_trials(
     runner: Runner,
     subjects: Sequence[Subject],
@@ -20,11 +28,7 @@ def run_trials(
     seeds: range,
     jobs: int,
 ) -> list[Result]:
-    cases = [
-        (sub, scenario) for scenario in selected for sub in subjects if sub.kind == scenario.kind
-    ]
-    for subject in subjects:
-        runner.admit(subject)
+    cases = admitted_cases(runner, subjects, selected)
     results = {}
     finishing = runner.run_all(cases, seeds, jobs)
     with terminal.progress(len(cases)) as advance, contextlib.closing(finishing):

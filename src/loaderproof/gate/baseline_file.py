@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from loaderproof.gate import toml
+from loaderproof.gate.changes import Change
 from loaderproof.gate.toml import ConfigError
 from loaderproof.messages import closest, hint, too_new
 from loaderproof.model.baseline import Baseline, Entry
@@ -16,12 +17,13 @@ from loaderproof.scenarios import CATALOGUE
 if TYPE_CHECKING:
     from tomlkit import TOMLDocument
 
-VERSION = 1
+VERSION = 2  # which added rates and outcomes to 1
 _FORMAT = "loaderproof-baseline"
 _KEYS = ("format", "version", "scenarios")
 _EMPTY = f"""\
 # What each fault scenario is known to end in. `loaderproof check` fails on anything worse.
-# "sometimes" marks a race. Edit it by hand, or run `loaderproof check --update-baseline`.
+# "sometimes" marks a race, and "(1 of 12)" says in how many trials it showed. A rate is optional.
+# Edit it by hand, or run `loaderproof check --update-baseline`.
 format = "{_FORMAT}"
 version = {VERSION}
 
@@ -60,7 +62,7 @@ def _entries(path: Path, document: "TOMLDocument") -> Baseline:
             advice = hint(key, _KEYS, "scenarios go below [scenarios]")
             raise ValueError(f"there is no key {key!r}; {advice}")
         if type(version) is not int or version < 1:
-            raise ValueError(f"version must be {VERSION}, not {version!r}")
+            raise ValueError(f"version must be a number from 1 to {VERSION}, not {version!r}")
         if not isinstance(content.get("scenarios"), dict):
             raise ValueError("it has no table [scenarios]")
         _check_spelling(list(content["scenarios"]))
@@ -86,17 +88,25 @@ def prepare(path: Path) -> None:
     files.prepare(path.resolve().parent)
 
 
-def update(path: Path, results: Sequence[Result]) -> list[tuple[str, Entry | None, Entry]]:
-    """Gives each scenario that changed, with its old entry and its new one."""
+def _is_worth_writing(new: Entry, old: Entry) -> bool:
+    """A steady entry that has only been seen again keeps its line, unless its record is shorter."""
+    if (new.always, new.sometimes, new.is_unknown) != (old.always, old.sometimes, old.is_unknown):
+        return True
+    is_raised = any(new.rates.get(race) != old.rates.get(race) for race in new.sometimes)
+    return is_raised or new.trials > old.trials > 0
+
+
+def update(path: Path, results: Sequence[Result]) -> list[Change]:
     document = _document(path)
     before, changes = _entries(path, document), []
     for result in results:
-        name = result.scenario.name
-        entry = Entry.observed(result.trials, before.get(name))
-        if entry != before.get(name):
-            words = entry.words
-            document["scenarios"][name] = words if len(words) > 1 else words[0]
-            changes.append((name, before.get(name), entry))
+        old = before.get(result.scenario.name)
+        new = Entry.observed(result.trials, old)
+        if old is None or _is_worth_writing(new, old):
+            words = new.words
+            document["scenarios"][result.scenario.name] = words if len(words) > 1 else words[0]
+            changes.append(Change(result, old, new))
     if changes:
+        document["version"] = VERSION
         files.write_text(path.resolve(), document.as_string())
     return changes

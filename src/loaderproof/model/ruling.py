@@ -17,6 +17,8 @@ class Standing(enum.Enum):
     # Only against a baseline:
     KNOWN = "known"
     BETTER = "better"
+    SLOWER = "slower"
+    WORSE = "worse"  # and recorded by an update, so that it fails nothing
     UNCONFIRMED = "unconfirmed"
     UNLISTED = "not in the baseline"
 
@@ -25,10 +27,16 @@ _ALWAYS_COUNTED = (Standing.HELD, Standing.FAILED, Standing.UNJUDGED, Standing.N
 NEWS = (
     Standing.FAILED,
     Standing.UNJUDGED,
+    Standing.WORSE,
     Standing.UNCONFIRMED,
+    Standing.SLOWER,
     Standing.BETTER,
     Standing.UNLISTED,
 )
+
+
+def nothing_compared(subject: str) -> str:
+    return f"nothing was compared for {subject}, since the baseline lists none of these scenarios"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +56,8 @@ class Ruling:
         if result.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):
             reason = result.worst.findings[0].summary
             return cls(result, Standing(result.outcome.value), requirement, note=reason)
-        return cls(result, Standing.HELD, requirement)
+        delay = max(trial.delay for trial in result.trials)
+        return cls(result, Standing.HELD, requirement, note=f"slow ({delay:.1f} s)" * bool(delay))
 
     def without_a_say(self) -> "Ruling":
         return dataclasses.replace(self, standing=Standing.COMPARED)
@@ -85,8 +94,17 @@ class Run:
         return [r for standing in NEWS for r in self.rulings if r.standing is standing]
 
     @property
+    def uncompared(self) -> list[str]:
+        """The subjects of which not one result could be compared with the baseline."""
+        compared = {r.result.subject for r in self.counted if r.standing is not Standing.UNLISTED}
+        subjects = dict.fromkeys(ruling.result.subject for ruling in self.counted)
+        return [subject.name for subject in subjects if subject not in compared]
+
+    @property
     def standing(self) -> Standing:
         found = {ruling.standing for ruling in self.rulings}
+        if self.uncompared:
+            found.add(Standing.UNJUDGED)
         return next((s for s in (Standing.FAILED, Standing.UNJUDGED) if s in found), Standing.HELD)
 
     @property
@@ -95,4 +113,5 @@ class Run:
         names = ", ".join(dict.fromkeys(ruling.result.subject.name for ruling in self.counted))
         tally = [f"{counts[s]} {s.value}" for s in Standing if counts[s] or s in _ALWAYS_COUNTED]
         measure = f"against {self.baseline}" if self.baseline else f"requiring {self.requirement}"
-        return f"{names}: {', '.join(tally)} ({measure}, {self.seconds:.0f} s)"
+        lacks = "".join(f"; {nothing_compared(name)}" for name in self.uncompared)
+        return f"{names}: {', '.join(tally)} ({measure}, {self.seconds:.0f} s){lacks}"

@@ -12,6 +12,7 @@ from loaderproof.report.markup import capped
 _MAX_TIMELINE = 40
 _MAX_STDERR_LINES = 40
 _MAX_LINE = 2000
+_BOOKKEEPING = ("own-child", "sites", "hit", "seen", "hidden-state")
 _PHRASES = {
     "ready": "the subject is imported",
     "epoch": "an epoch begins",
@@ -19,13 +20,14 @@ _PHRASES = {
     "saving": "the trainer begins to save",
     "saved": "the trainer has saved",
     "interrupted": "KeyboardInterrupt reaches the trainer",
+    "released": "samples that were held may go on",
     "done": "the loop is over",
     "exiting": "the interpreter begins to exit",
 }
 
 
 def worth_telling(history: History) -> list[Event]:
-    return [event for event in history.events if event.kind not in ("own-child", "sites", "hit")]
+    return [event for event in history.events if event.kind not in _BOOKKEEPING]
 
 
 def describe(run: list[Event]) -> list[tuple[float, str]]:
@@ -75,9 +77,10 @@ def explain(ruling: Ruling) -> str:
         parts += section(f"{finding.outcome.value}: {finding.summary}", evidence)
     parts += section("timeline:", timeline(trial.history))
     if stderr := trial.history.stderr.strip().splitlines():
-        hidden = len(stderr) - _MAX_STDERR_LINES
-        more = [f"… {hidden} more lines"] if hidden > 0 else []
-        parts += section("stderr:", stderr[:_MAX_STDERR_LINES] + more)
+        if len(stderr) > _MAX_STDERR_LINES:  # a crash is told at the end
+            half = _MAX_STDERR_LINES // 2
+            stderr[half:-half] = [f"… {len(stderr) - _MAX_STDERR_LINES} more lines"]
+        parts += section("stderr:", stderr)
     if result.scenario.listed:
         parts.append(f"replay: {replay_command(result, trial, ruling.requirement)}")
     return "\n".join(capped(line, _MAX_LINE) for line in "\n".join(parts).split("\n"))

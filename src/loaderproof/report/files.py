@@ -16,8 +16,9 @@ from loaderproof.model.ruling import Run
 from loaderproof.model.verdict import Failure, Result, Trial
 from loaderproof.report.markup import capped
 
-RESULTS_VERSION = 1
-FAILURE_VERSION = 2  # which only added fields and words to 1
+# Each version has only added fields and words to the one before.
+RESULTS_VERSION = 2
+FAILURE_VERSION = 3
 _FAILURE_FORMAT = "loaderproof-failure"
 _MAX_SUMMARY = 1000
 
@@ -74,7 +75,8 @@ def _summarise(trial: Trial) -> dict[str, Any]:
         {"outcome": finding.outcome.value, "summary": capped(finding.summary, _MAX_SUMMARY)}
         for finding in trial.findings
     ]
-    return {"seed": trial.seed, "outcome": trial.outcome.value, "findings": findings}
+    outcome = {"outcome": trial.outcome.value, "slow_seconds": trial.delay}
+    return {"seed": trial.seed, **outcome, "findings": findings}
 
 
 def write(folder: Path, run: Run) -> None:

@@ -1,10 +1,11 @@
 """A run as JUnit XML: a suite for each subject that has a say, and a case for each scenario."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from loaderproof.model.ruling import Ruling, Run, Standing
+from loaderproof.model.ruling import Ruling, Run, Standing, nothing_compared
 from loaderproof.report import failure
 from loaderproof.report.markup import capped
 
@@ -14,6 +15,7 @@ _TAGS = {
     Standing.UNJUDGED: "error",
     Standing.NOT_APPLICABLE: "skipped",
     Standing.KNOWN: "skipped",
+    Standing.WORSE: "skipped",
     Standing.UNCONFIRMED: "skipped",
     Standing.UNLISTED: "skipped",
 }
@@ -44,10 +46,20 @@ def _case(ruling: Ruling, suite: str) -> ElementTree.Element:
     return case
 
 
+def _as_counted(ruling: Ruling, uncompared: Sequence[str]) -> Ruling:
+    """A suite of nothing but skipped cases would read as green."""
+    name = ruling.result.subject.name
+    if name not in uncompared:
+        return ruling
+    return dataclasses.replace(ruling, standing=Standing.UNJUDGED, note=nothing_compared(name))
+
+
 def render(run: Run) -> str:
-    root = ElementTree.Element("testsuites", _counts(run.counted), name="loaderproof")
-    for subject in dict.fromkeys(ruling.result.subject for ruling in run.counted):
-        rulings = [ruling for ruling in run.counted if ruling.result.subject == subject]
+    uncompared = run.uncompared
+    counted = [_as_counted(ruling, uncompared) for ruling in run.counted]
+    root = ElementTree.Element("testsuites", _counts(counted), name="loaderproof")
+    for subject in dict.fromkeys(ruling.result.subject for ruling in counted):
+        rulings = [ruling for ruling in counted if ruling.result.subject == subject]
         name = capped(subject.name, _MAX_MESSAGE)
         suite = ElementTree.SubElement(root, "testsuite", _counts(rulings), name=name)
         suite.extend([_case(ruling, name) for ruling in rulings])

@@ -10,8 +10,10 @@ from loaderproof.report.markup import capped
 _MAX_LANES, _MAX_MARKS, _MAX_LABEL = 16, 150, 160
 _STYLES = {
     **dict.fromkeys(("batch", "reading"), "batch"),
-    **dict.fromkeys(("fault", "missed", "unavailable", "absent"), "fault"),
-    **dict.fromkeys(("error", "bad-data", "stall", "leak"), "trouble"),
+    **dict.fromkeys(("fault", "missed", "unavailable", "absent", "limit"), "fault"),
+    **dict.fromkeys(
+        ("error", "bad-data", "bad-layout", "late", "stall", "leak", "damage"), "trouble"
+    ),
 }
 
 

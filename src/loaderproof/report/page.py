@@ -11,6 +11,7 @@ _MAX_TRIALS = 10  # of one scenario
 _TONES = {
     Outcome.RECOVERED: "good",
     Outcome.CLEAN_ERROR: "fair",
+    Outcome.SLOW: "fair",
     Outcome.UNKNOWN: "unsure",
     Outcome.NOT_APPLICABLE: "plain",
 }

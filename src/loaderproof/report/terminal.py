@@ -19,6 +19,7 @@ _HEARTBEAT_SECONDS = 20
 _STYLES = {
     Outcome.RECOVERED: "green",
     Outcome.CLEAN_ERROR: "yellow",
+    Outcome.SLOW: "yellow",
     Outcome.UNKNOWN: "magenta",
     Outcome.NOT_APPLICABLE: "dim",
 }
