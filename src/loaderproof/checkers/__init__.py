@@ -2,7 +2,18 @@
 
 from collections.abc import Sequence
 
-from loaderproof.checkers import abort, command, data, habit, hang, interrupt, landing, leak, noise
+from loaderproof.checkers import (
+    abort,
+    command,
+    data,
+    habit,
+    hang,
+    interrupt,
+    landing,
+    leak,
+    limit,
+    noise,
+)
 from loaderproof.checkers.data import first_divergence
 from loaderproof.checkers.signature import signature
 from loaderproof.model.history import History
@@ -24,4 +35,4 @@ def judge(
     else:
         findings = [found for checker in _CHECKERS for found in checker.check(scenario, history)]
         findings += data.compare(history, controls)
-    return tuple(sorted(findings, key=lambda finding: finding.outcome.rank))
+    return tuple(sorted(limit.excuse(findings, history), key=lambda finding: finding.outcome.rank))

@@ -9,7 +9,7 @@ from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Finding, Outcome
 from loaderproof.model.workload import Workload
 
-_DOUBT = re.compile(r"(?i)differ|inexact|not exact|(not|n.t) [\w ]{0,20}exact")
+DOUBT = re.compile(r"(?i)differ|inexact|not exact|(not|n.t) [\w ]{0,20}exact")
 
 
 def _wrong(complaint: str) -> Finding:
@@ -64,16 +64,16 @@ def _first_difference(history: History, control: History, kind: Kind) -> int | N
     return next(differing, None)
 
 
-def _has_warned(history: History) -> bool:
+def has_warned(history: History) -> bool:
     """Loaders have no other way than words to say that a stream may not be the unbroken one."""
     said = [text for event in history.of("log") for text in (event.text, *event.details)]
-    return any(map(_DOUBT.search, [*said, history.stderr]))
+    return any(map(DOUBT.search, [*said, history.stderr]))
 
 
 def first_divergence(history: History, control: History) -> int | None:
     """The first batch in which two runs differ, as far as both got, and must not."""
     position = _first_difference(history, control, "batch")
-    if position is None and not _has_warned(history):
+    if position is None and not has_warned(history):
         return _first_difference(history, control, "hidden-state")
     return position
 

@@ -8,6 +8,7 @@ from typing import Literal
 from loaderproof.messages import hint
 
 StartMethod = Literal["fork", "forkserver", "spawn"]
+MAX_BATCH_SIZE = 10_000  # a batch's indices must fit in one message to the keeper
 
 # What real datasets do besides returning numbers. Each is a class in ``harness.probe.habits``.
 HabitName = Literal[
@@ -84,6 +85,8 @@ class Workload:
         for name in ("workers", "epochs", "batches", "batch_size", "sample_bytes"):
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be 1 or more")
+        if self.batch_size > MAX_BATCH_SIZE:
+            raise ValueError(f"batch_size can be at most {MAX_BATCH_SIZE}")
         if unknown := set(self.handles).difference(signal.Signals.__members__):
             raise ValueError(f"{min(unknown)!r} is not a signal")
         if self.dataset:

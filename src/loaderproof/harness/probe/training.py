@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import gc
 import multiprocessing
 import os
@@ -18,7 +17,7 @@ import torch
 from loaderproof.harness.probe import digest, habits, lines, quick_import, samples
 from loaderproof.harness.probe.errands import Errands
 from loaderproof.harness.probe.link import Link
-from loaderproof.model.workload import HABITS, Workload
+from loaderproof.model.workload import HABITS, MAX_BATCH_SIZE, Workload
 
 T = TypeVar("T")
 
@@ -94,14 +93,13 @@ class Training:
     def _build(self, workload: Workload, *, faulty: bool) -> Any:
         active = self._habits if faulty else habits.Habits()
         dataset = samples.Samples(workload, self._link, active, faulty=faulty)
-        collate: Any = samples.collate_by_hand if workload.custom_collate else None
-        if active.collates:
-            collate = functools.partial(active.collate, collate or torch.utils.data.default_collate)
+        default = torch.utils.data.default_collate
+        collate = active.collating(samples.collate_by_hand if workload.custom_collate else default)
         # Only what differs from the default, so that a loader that lacks an option can still run.
         options = {
             "shuffle": workload.random and not workload.iterable,
             "multiprocessing_context": workload.start_method != "fork" and workload.start_method,
-            "collate_fn": collate,
+            "collate_fn": collate is not default and collate,
             "timeout": workload.timeout,
             "prefetch_factor": workload.prefetch,
             "persistent_workers": workload.persistent,
@@ -207,7 +205,7 @@ class Training:
             indices = samples.indices_of(batch)
             data = batch["data"].numpy() if self._workload.keep == "numpy-views" else batch["data"]
             damaged = samples.damaged(indices, data, self._workload)
-            self._link.emit("batch", samples.digest_draws(batch), indices[:1000])
+            self._link.emit("batch", samples.digest_draws(batch), indices[: MAX_BATCH_SIZE + 1])
             self._check_habits(batch)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             self._link.emit("bad-data", f"corrupt: not a collated batch ({error!r})")

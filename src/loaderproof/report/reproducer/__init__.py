@@ -6,7 +6,7 @@ state, the script sleeps, which reads better and is why its hit rate is measured
 """
 
 from loaderproof.model.verdict import Failure
-from loaderproof.report.reproducer import judge, programs
+from loaderproof.report.reproducer import habits, judge, programs
 from loaderproof.report.reproducer.source import CANNOT_RUN, MARKER, InexpressibleError, Source
 
 __all__ = ["CANNOT_RUN", "MARKER", "InexpressibleError", "write"]
@@ -21,7 +21,8 @@ def write(failure: Failure) -> str:
     if schedule.pinpoint and schedule.pinpoint.site:
         raise InexpressibleError("it needs the sweep's tracer; use 'replay'")
     source = Source(failure)
-    symptom = judge.symptom_of(source)
+    source.schedule = habits.with_timed_holds(schedule)
+    symptom = habits.symptom_of(source) or judge.symptom_of(source)
     program = programs.loader if failure.subject.kind == "loader" else programs.monitor
     body = program(source, symptom)
     return source.render([*body, *judge.supervisor(source, symptom)])

@@ -3,7 +3,7 @@
 import textwrap
 
 from loaderproof.model.verdict import Outcome
-from loaderproof.report.reproducer import faults
+from loaderproof.report.reproducer import faults, habits
 from loaderproof.report.reproducer.judge import Symptom, fail_if, fail_if_raises
 from loaderproof.report.reproducer.source import Source, block, lines
 
@@ -34,7 +34,11 @@ def _dataset(source: Source, symptom: Symptom) -> list[str]:
         sample += ', "draw": draw'
     if workload.sample_seconds:
         body.append(f"time.sleep({workload.sample_seconds:g})")
-    if any("sample[" in line for line in body):
+    if workload.habits:
+        draw = [body.pop(0)] if symptom.data == "changed" else []
+        around = block("with self.habits.around_sample(index, sample):", body or ["pass"])
+        body = [*draw, f'sample = {{{sample}, "tag": ""}}', *around, "return sample"]
+    elif any("sample[" in line for line in body):
         body = [f'sample = {{{sample}, "tag": ""}}', *body, "return sample"]
     else:
         body.append(f"return {{{sample}}}")
@@ -42,14 +46,24 @@ def _dataset(source: Source, symptom: Symptom) -> list[str]:
         *block("def __len__(self):", [f"return {workload.samples}"]),
         *block("def __getitem__(self, index):", body),
     ]
-    stream = lines(f"""
-        class Stream(torch.utils.data.IterableDataset):
-            def __iter__(self):
-                me = torch.utils.data.get_worker_info()
-                for index in range({workload.samples}):
-                    if index // {workload.batch_size} % me.num_workers == me.id:
-                        yield Samples()[index]""")
-    return [*block("class Samples:", methods), "", *[*stream, ""] * workload.iterable]
+    holder = ["def __init__(self, habits):", "    self.habits = habits"] * bool(workload.habits)
+    code = [*block("class Samples:", [*holder, *methods]), ""]
+    if workload.iterable:
+        header = "class Stream(torch.utils.data.IterableDataset):"
+        code += [*block(header, [*holder, *_stream(source)]), ""]
+    return code
+
+
+def _stream(source: Source) -> list[str]:
+    workload = source.workload
+    body = lines(f"""
+        me = torch.utils.data.get_worker_info()
+        for index in range({workload.samples}):
+            if index // {workload.batch_size} % me.num_workers == me.id:
+                yield Samples({"self.habits" * bool(workload.habits)})[index]""")
+    if workload.habits:
+        body = block("with self.habits.around_stream():", body)
+    return block("def __iter__(self):", body)
 
 
 def _collate(source: Source) -> list[str]:
@@ -76,10 +90,14 @@ def _construction(source: Source, symptom: Symptom, has_init: bool) -> list[str]
         "worker_init_fn": has_init and "init_worker",
         "collate_fn": workload.custom_collate and "collate",
     }
+    if workload.habits:
+        plainly = options["collate_fn"] or "torch.utils.data.default_collate"
+        options["collate_fn"] = f"habits.collating({plainly})"
     arguments = ", ".join(f"{name}={value}" for name, value in options.items() if value)
     call = f"loader = {source.subject}("
     dataset = "Stream" if workload.iterable else "Samples"
-    return textwrap.wrap(f"{call}{dataset}(), {arguments})", 88, subsequent_indent=" " * len(call))
+    text = f"{call}{dataset}({'habits' * bool(workload.habits)}), {arguments})"
+    return textwrap.wrap(text, 88, subsequent_indent=" " * len(call), break_long_words=False)
 
 
 def _data_checks(source: Source, kind: str) -> tuple[list[str], list[str]]:
@@ -91,8 +109,9 @@ def _data_checks(source: Source, kind: str) -> tuple[list[str], list[str]]:
         keep = f'kept.append((list(map(int, batch["index"])), batch["data"]{view}))'
         return [keep], fail_if(changed, '"Damaged samples:", wrong')
     if kind == "changed":
-        return ['kept.append([list(map(float, batch[key])) for key in ("index", "draw")])'], []
-    if kind:
+        keys = '"index", "draw"' + ', *batch.keys() & {"drawn", "hidden"}' * bool(workload.habits)
+        return [f"kept.append([list(map(float, batch[key])) for key in ({keys})])"], []
+    if kind and kind != "layout":
         wrong = f"seen != list(range({workload.samples}))"
         return ['seen += map(int, batch["index"])'], fail_if(wrong, '"The epoch held:", seen')
     return ["kept.append(batch)"] if workload.keep != "recent" else [], []
@@ -101,6 +120,7 @@ def _data_checks(source: Source, kind: str) -> tuple[list[str], list[str]]:
 def _epoch(source: Source, symptom: Symptom, checkpoints: bool) -> list[str]:
     workload = source.workload
     each_batch, at_end = _data_checks(source, symptom.data)
+    each_batch += habits.batch_checks(source, symptom.data)
     steps = faults.at(source, "step", "step")
     if checkpoints:
         steps.append("save_checkpoint(step)")
@@ -143,8 +163,10 @@ def _loop(
     if workload.catches_interrupt:
         caught = ['print("Caught Ctrl+C", file=sys.stderr)']
         epoch = [*block("try:", epoch), *block("except KeyboardInterrupt:", caught)]
+    epoch += habits.after_epoch(source)
     if workload.epochs == 1:
         return [*construction, *epoch]
+    epoch[:0] = ["habits.begin_epoch(epoch)"] * bool(workload.habits)
     counter = ["step = 0"] if any("step += 1" in line for line in epoch) else []
     header = f"for epoch in range({workload.epochs}):"
     if workload.recreate:
@@ -186,7 +208,8 @@ def _supervised(source: Source, symptom: Symptom, setup: list[str], loop: list[s
 
 def loader(source: Source, symptom: Symptom) -> list[str]:
     workload = source.workload
-    setup = [f"signal.signal(signal.{name}, lambda *_: None)" for name in workload.handles]
+    setup = habits.setup(source)
+    setup += [f"signal.signal(signal.{name}, lambda *_: None)" for name in workload.handles]
     if workload.sharing == "file_system":
         source.isolated = True  # or a failure would strand files in the real /dev/shm
         setup.append('torch.multiprocessing.set_sharing_strategy("file_system")')
@@ -221,6 +244,7 @@ def loader(source: Source, symptom: Symptom) -> list[str]:
         init.insert(0, "workers[worker_id] = os.getpid()")
     loop = _loop(source, symptom, _construction(source, symptom, bool(init)), bool(checkpoint))
     return [
+        *habits.definitions(source, symptom),
         *dataset,
         *_collate(source),
         *_function("init_worker(worker_id)", init),

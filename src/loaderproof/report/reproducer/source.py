@@ -53,6 +53,14 @@ _HELPERS = {
                 with contextlib.suppress(OSError):
                     if re.search(rf"\\) {state} ", (folder / "stat").read_text("latin-1")):
                         yield folder""",
+    "mapped_bytes": """
+        def mapped_bytes():  # of shared memory, in the trainer's session
+            total = 0
+            for path in pathlib.Path("/proc").glob("[0-9]*/smaps_rollup"):
+                with contextlib.suppress(OSError, TypeError):
+                    if os.getsid(int(path.parent.name)) == os.getsid(0):
+                        total += int(re.search(r"Pss_Shmem: +(\\d+)", path.read_text())[1])
+            return total * 1024""",
     "drop_capabilities": """
         def drop_capabilities():
             version, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
@@ -118,6 +126,7 @@ class Source:
         self.workload = self.schedule.workload
         self.finding = failure.trial.findings[0]
         self.isolated = False  # in namespaces of its own
+        self.carried: list[str] = []  # our own source, with its imports
         self.slept = 0.0  # an upper bound on the seconds that its faults take to land
         self.module, path = failure.subject.name.split(":")
         self._imported = path.partition(".")[0]
@@ -155,4 +164,9 @@ class Source:
             *(["import torch"] if _mentions(text, "torch", r"\.") else []),
             f"from {self.module} import {self._imported}{renaming}",
         ]
-        return "\n".join([*head, "", text, ""])
+        imported = {f"import {name}" for name in modules} | {
+            "import numpy",
+            "import torch",
+        }.intersection(head)
+        carried = [line for line in self.carried if line not in imported]
+        return "\n".join([*head, "", *carried, text, ""])

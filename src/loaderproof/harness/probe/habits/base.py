@@ -1,6 +1,7 @@
 """What every habit can hook into, and the set of habits that one dataset has."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -59,10 +60,6 @@ class Habits:
     def __init__(self, *habits: Habit) -> None:
         self.all = habits
 
-    @property
-    def collates(self) -> bool:
-        return any(type(habit).add_to_batch is not Habit.add_to_batch for habit in self.all)
-
     def begin_epoch(self, epoch: int) -> None:
         for habit in self.all:
             habit.begin_epoch(epoch)
@@ -80,6 +77,12 @@ class Habits:
             for habit in self.all:
                 stack.enter_context(habit.around_sample(index, sample))
             yield
+
+    def collating(self, plainly: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """``plainly`` itself where that will do, since loaders have a fast path for the default."""
+        if all(type(habit).add_to_batch is Habit.add_to_batch for habit in self.all):
+            return plainly
+        return functools.partial(self.collate, plainly)
 
     def collate(self, plainly: Callable[[Any], Any], samples: list[dict[str, Any]]) -> Any:
         parts = {habit.name: habit.add_to_batch(samples[0]["index"]) for habit in self.all}
