@@ -7,7 +7,19 @@ import sys
 from collections.abc import Sequence
 
 import loaderproof
-from loaderproof.cli import check, doctor, fuzz, listing, monitor, replay, report, repro, run, sweep
+from loaderproof.cli import (
+    check,
+    diff,
+    doctor,
+    fuzz,
+    listing,
+    monitor,
+    replay,
+    report,
+    repro,
+    run,
+    sweep,
+)
 from loaderproof.cli.usage import Parser, Status, UsageError
 from loaderproof.gate.toml import ConfigError
 from loaderproof.harness.launcher import HarnessError
@@ -20,7 +32,7 @@ def _parser() -> Parser:
     parser = Parser(prog="loaderproof", description="Fault injection for PyTorch data loaders.")
     parser.add_argument("--version", action="version", version=loaderproof.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (doctor, listing, check, fuzz, sweep, replay, report, repro, run, monitor):
+    for command in (doctor, listing, check, fuzz, sweep, diff, replay, report, repro, run, monitor):
         command.register(commands)
     return parser
 

@@ -5,7 +5,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from loaderproof.model.workload import StartMethod
 
@@ -35,7 +35,9 @@ ItemKind = Literal[TensorKind, ArrayKind, LastingKind, PlainKind, ContainerKind]
 Dtype = Literal[
     "float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8",
     "uint16", "uint32", "uint64", "bool", "complex32", "complex64", "complex128", "float8_e4m3fn",
-    "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "bits8", "bits16",
+    "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2",
+    "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "int1", "int2", "int3", "int4", "int5",
+    "int6", "int7", "uint1", "uint2", "uint3", "uint4", "uint5", "uint6", "uint7",
 ]  # fmt: skip
 
 Source = Literal["map", "bulk", "subset", "generator", "iterator", "unsharded"]
@@ -83,6 +85,15 @@ class Item:
         for item in self.items:
             yield from item.walk()
 
+    def __str__(self) -> str:
+        details = [self.dtype] * (self.dtype != Item.dtype)
+        words = [
+            *details,
+            *[f"{self.size} bytes"] * (self.size != Item.size),
+            *map(str, self.items),
+        ]
+        return self.kind + (f"({', '.join(words)})" if words else "")
+
 
 @dataclasses.dataclass(frozen=True)
 class Program:
@@ -122,3 +133,13 @@ class Program:
     @property
     def is_stream(self) -> bool:
         return self.source in ("generator", "iterator", "unsharded")
+
+    def unusual(self) -> dict[str, Any]:
+        """The fields that differ from the plainest program's."""
+        return {
+            name: value for name, value in vars(self).items() if value != getattr(Program, name)
+        }
+
+    def __str__(self) -> str:
+        fields = ", ".join(f"{name}={value}" for name, value in self.unusual().items())
+        return f"the plain program with {fields}" if fields else "the plain program"

@@ -15,6 +15,7 @@ from typing import Any
 
 from loaderproof.harness import probe
 from loaderproof.harness.probe import link as links
+from loaderproof.harness.probe.diff.driver import Programs
 from loaderproof.harness.probe.errands import Errands
 from loaderproof.harness.probe.link import Link
 from loaderproof.harness.probe.monitoring import Monitoring
@@ -25,6 +26,8 @@ from loaderproof.model.workload import Workload
 
 # With a slow stderr: gives a thread that is about to print the time to take the stream's lock.
 _EXIT_DAWDLE_SECONDS = 0.02
+
+Driver = Training | Monitoring | Programs
 
 
 class _LogForwarder(logging.Handler):
@@ -51,7 +54,7 @@ def _load_subject(spec: TrialSpec) -> Any:
     return subject
 
 
-def _give_up_root(program: Training | Monitoring, link: Link) -> bool:
+def _give_up_root(program: Driver, link: Link) -> bool:
     """Called after the warm-up, since lazy imports may be out of another user's reach."""
     try:
         os.chown(tempfile.gettempdir(), privileges.NOBODY, privileges.NOBODY)
@@ -106,8 +109,12 @@ def main(spec: ProbeSpec) -> None:
 
     errands = Errands(link)
     assert spec.trial.subject is not None
-    driver = Training if spec.trial.subject.kind == "loader" else Monitoring
-    program = driver(subject, workload, spec.trial.seed, link, errands)
+    program: Driver
+    if programs := spec.trial.schedule.programs:
+        program = Programs(subject, programs, link)
+    else:
+        driver = Training if spec.trial.subject.kind == "loader" else Monitoring
+        program = driver(subject, workload, spec.trial.seed, link, errands)
     try:
         _run(program, workload, link, errands)
     except KeyboardInterrupt:
@@ -115,7 +122,7 @@ def main(spec: ProbeSpec) -> None:
         raise
 
 
-def _run(program: Training | Monitoring, workload: Workload, link: Link, errands: Errands) -> None:
+def _run(program: Driver, workload: Workload, link: Link, errands: Errands) -> None:
     try:
         with contextlib.closing(errands):
             errands.run(link.reach("ready"))

@@ -1,0 +1,1 @@
+"""Looks for programs that fare worse under a loader than under torch's."""
