@@ -22,7 +22,7 @@ from loaderproof.model.verdict import Finding
 
 __all__ = ["first_divergence", "judge", "signature"]
 
-_CHECKERS = (abort, data, habit, hang, interrupt, landing, leak, noise)
+_CHECKERS = (abort, data, difference, habit, hang, interrupt, landing, leak, noise)
 
 
 def judge(
@@ -32,6 +32,8 @@ def judge(
     if scenario.kind == "command":
         findings = [*hang.check(scenario, history), *landing.check(scenario, history)]
         findings += command.check(history, controls)
+    elif scenario.schedule.programs:
+        findings = list(difference.check(scenario, history, controls))
     else:
         findings = [found for checker in _CHECKERS for found in checker.check(scenario, history)]
         findings += data.compare(history, controls)

@@ -10,6 +10,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from loaderproof.cli import usage
+from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.ruling import Ruling
@@ -33,6 +34,7 @@ def register(commands: Any) -> None:
     add = parser.add_argument
     usage.add_one_loader(parser)
     usage.add_start_methods(parser, default="fork, and the others once in a hundred")
+    add_habits(parser, "every schedule has, besides those that are drawn")
     add("--seconds", type=usage.positive, metavar="N", help="to search for (default 60)")
     add("--schedules", type=usage.positive, metavar="N", help="stop after this many")
     add("--seed", type=usage.seed, default=0, metavar="N", help="of the generators (default 0)")
@@ -87,7 +89,9 @@ def run(arguments: argparse.Namespace) -> Status:
             with terminal.heartbeat(
                 lambda: f"{tally.schedules} schedules, {len(tally.signatures)} distinct failures"
             ):
-                sketches = generating.generate(arguments.seed, arguments.start_methods or ())
+                sketches = generating.generate(
+                    arguments.seed, arguments.start_methods or (), arguments.habits
+                )
                 jobs = arguments.jobs or 2 * default_jobs()
                 fuzzer.run(itertools.islice(sketches, arguments.schedules), seconds, jobs)
         finally:

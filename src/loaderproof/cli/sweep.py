@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loaderproof.cli import usage
+from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner, default_jobs, import_path
 from loaderproof.model.ruling import Ruling, Run
@@ -35,6 +36,7 @@ def register(commands: Any) -> None:
     add("kind", choices=typing.get_args(SweepKind))
     usage.add_one_loader(parser)
     usage.add_start_methods(parser, default="fork")
+    add_habits(parser, "the dataset has in every plot")
     add("--only", action="append", default=[], metavar="GLOB", help="points, as in '*/teardown*'")
     add("--visits", type=usage.positive, metavar="N", help="to each site (default 2; interrupt 1)")
     add("--list", action="store_true", help="print the points, and inject nothing")
@@ -78,7 +80,9 @@ def run(arguments: argparse.Namespace) -> Status:
     usage.prepare_out(arguments.out)
     with contextlib.closing(Runner()) as runner:
         runner.admit(subject)
-        sweep = sweeping.Sweep(runner, subject, kind, arguments.jobs or default_jobs())
+        sweep = sweeping.Sweep(
+            runner, subject, kind, arguments.jobs or default_jobs(), arguments.habits
+        )
         visits = arguments.visits or sweeping.DEFAULT_VISITS[kind]
         outline = sweep.survey(visits, arguments.only, arguments.start_methods or ["fork"])
         histories = [trial.history for survey in outline.surveys for trial in survey.trials]

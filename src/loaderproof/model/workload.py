@@ -106,3 +106,9 @@ class Workload:
     def needs_control(self) -> bool:
         """Whether only a fault-free run can tell what the samples should be."""
         return bool(self.random or self.dataset or STATEFUL_HABITS.intersection(self.habits))
+
+    @property
+    def ends_in_error(self) -> bool:
+        """Whether a habit makes a clean error the best outcome, even with no fault."""
+        drops_loop = "inherited-event-loop" in self.habits and self.start_method == "fork"
+        return drops_loop or "odd-error" in self.habits

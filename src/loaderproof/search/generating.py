@@ -1,51 +1,48 @@
 """Draws sketches with Hypothesis."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import hypothesis
 from hypothesis import strategies as st
 
-from loaderproof.model.workload import StartMethod, Workload
+from loaderproof.model.workload import HABITS, HabitName, StartMethod, Workload
+from loaderproof.search.drawing import endless, mostly
 from loaderproof.search.sketch import ACTS, Fault, Sketch
 
 _MAX_FAULTS = 4
-_SKETCHES_PER_ROUND = 200
 
 
-def _mostly(usual: Any, times: int, *others: Any) -> st.SearchStrategy[Any]:
-    return st.sampled_from([usual] * times + list(others))
-
+# An error ends the run before most faults, and a dropped event loop takes many seconds to show.
+_SELDOM = {"odd-error": 3, "inherited-event-loop": 1}
+_HABIT = st.sampled_from([habit for habit in HABITS for _ in range(_SELDOM.get(habit, 8))])
 
 _WORKLOADS = st.builds(
     Workload,
-    workers=_mostly(2, 3, 1, 3),
-    epochs=_mostly(1, 2, 2),
+    workers=mostly(2, 3, 1, 3),
+    epochs=mostly(1, 2, 2),
     batches=st.just(10),
-    persistent=_mostly(False, 2, True),
-    prefetch=_mostly(None, 3, 1, 4),
-    sharing=_mostly("file_descriptor", 5, "file_system"),
+    persistent=mostly(False, 2, True),
+    prefetch=mostly(None, 3, 1, 4),
+    sharing=mostly("file_descriptor", 5, "file_system"),
     # Each of their workers, or their server, imports torch: that takes as long as thirty trials.
-    start_method=_mostly("fork", 198, "forkserver", "spawn"),
-    iterable=_mostly(False, 2, True),
-    payload=_mostly("tensor", 4, "bytes", "bytes", "many-tensors"),
-    sample_bytes=_mostly(32 * 1024, 2, 400, 128 * 1024),
+    start_method=mostly("fork", 198, "forkserver", "spawn"),
+    iterable=mostly(False, 2, True),
+    payload=mostly("tensor", 4, "bytes", "bytes", "many-tensors"),
+    sample_bytes=mostly(32 * 1024, 2, 400, 128 * 1024),
     random=st.booleans(),
-    custom_collate=_mostly(False, 3, True),
-    workers_ignore_term=_mostly(False, 9, True),
-    consumer=_mostly("main", 8, "thread", "handover"),
-    keep=_mostly("recent", 3, "all", "numpy-views"),
-    break_after=_mostly(None, 4, 1, 5),
-    exit_with_iterator=_mostly(False, 2, True),
+    custom_collate=mostly(False, 3, True),
+    workers_ignore_term=mostly(False, 9, True),
+    consumer=mostly("main", 8, "thread", "handover"),
+    keep=mostly("recent", 4, "epoch", "all", "numpy-views"),
+    break_after=mostly(None, 4, 1, 5),
+    exit_with_iterator=mostly(False, 2, True),
     catches_interrupt=st.booleans(),
 )
 
 
 def _place(draw: st.DrawFn, workload: Workload) -> Fault:
     first_epoch = workload.break_after or workload.batches
-    point = draw(_mostly("sample", 4, *["step"] * 4, "init", "init", "fork", "teardown"))
+    point = draw(mostly("sample", 4, *["step"] * 4, "init", "init", "fork", "teardown"))
     if point == "step":
         steps = first_epoch + (workload.epochs - 1) * workload.batches
         return Fault("", point, draw(st.integers(1, steps)))
@@ -77,14 +74,17 @@ def _place_in_recovery(draw: st.DrawFn, workload: Workload, earlier: list[Fault]
 
 
 @st.composite
-def sketches(draw: st.DrawFn, methods: Sequence[StartMethod]) -> Sketch:
-    workload = draw(_WORKLOADS)
+def sketches(
+    draw: st.DrawFn, methods: Sequence[StartMethod], habits: Sequence[HabitName]
+) -> Sketch:
+    drawn = {*habits, *(draw(_HABIT) for _ in range(draw(mostly(0, 3, 1, 1, 2, 3))))}
+    workload = dataclasses.replace(draw(_WORKLOADS), habits=tuple(sorted(drawn)))
     if methods:
         workload = dataclasses.replace(workload, start_method=draw(st.sampled_from(methods)))
     faults: list[Fault] = []
     for _ in range(draw(st.sampled_from([1, 2, 2, 3, 3, _MAX_FAULTS]))):
         follows_death = bool(faults) and ACTS[faults[-1].act].effect == "death"
-        if follows_death and draw(_mostly(True, 2, False)):
+        if follows_death and draw(mostly(True, 2, False)):
             place = _place_in_recovery(draw, workload, faults)
         else:
             place = _place(draw, workload)
@@ -95,30 +95,7 @@ def sketches(draw: st.DrawFn, methods: Sequence[StartMethod]) -> Sketch:
     return Sketch(workload, tuple(faults), draw(st.integers(0, 1)))
 
 
-def _one_round(seed: str, methods: Sequence[StartMethod]) -> list[Sketch]:
-    drawn = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=_SKETCHES_PER_ROUND,
-        phases=[hypothesis.Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(sketches(methods))
-    def collect(sketch: Sketch) -> None:
-        drawn.append(sketch)
-
-    collect()
-    return drawn
-
-
-def generate(seed: int, methods: Sequence[StartMethod] = ()) -> Iterator[Sketch]:
-    """Without end, and none twice. Trials are slow and racy, so Hypothesis does not run them."""
-    seen = set()
-    for number in itertools.count():
-        for sketch in _one_round(f"{seed}/{number}", methods):
-            if sketch not in seen:
-                seen.add(sketch)
-                yield sketch
+def generate(
+    seed: int, methods: Sequence[StartMethod] = (), habits: Sequence[HabitName] = ()
+) -> Iterator[Sketch]:
+    return endless(sketches(methods, habits), seed)

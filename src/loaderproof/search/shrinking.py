@@ -49,6 +49,9 @@ def _smaller(sketch: Sketch) -> Iterator[Sketch]:
             yield _with(sketch, **{name: unusual[name] for name in unusual if name != needed})
     for name, value in unusual.items():
         yield _with(sketch, **{name: value})
+    habits = sketch.workload.habits
+    for habit in habits if len(habits) > 1 else ():
+        yield _with(sketch, habits=tuple(other for other in habits if other != habit))
     for position, fault in enumerate(faults):
         for plainer in _plainer(fault):
             yield dataclasses.replace(

@@ -8,13 +8,14 @@ import dataclasses
 from typing import NamedTuple
 
 from loaderproof.model.schedule import Action, Point, Scenario, Schedule, Step
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import STATEFUL_HABITS, HabitName, Workload
 from loaderproof.scenarios import vocabulary as words
 from loaderproof.scenarios.vocabulary import AWAIT_QUIET, CTRL_C, kill, send
 
 _IN_WORKER: tuple[Point, ...] = ("sample", "init")
 _ANYWHERE: tuple[Point, ...] = ("step", "sample", "init", "teardown")
 _MAX_SAFE_DEATHS = 3  # more may fall on one batch, and a loader may give up on that
+_KILLS_AT_ANY_MOMENT = {"kill-worker", "kill-all", "kill-trainer"}
 
 
 class Act(NamedTuple):
@@ -50,6 +51,7 @@ ACTS = {
     "unpicklable": _does("the sample can't be pickled", "unpicklable", "harm"),
     "stop-self": Act("the worker is stopped", _IN_WORKER, (send("STOP", "self"),)),
     "slow": Act("the worker is slow", _IN_WORKER, (words.pause(0.3),), 2),
+    "very-slow": Act("the sample takes a second", ("sample",), (words.pause(1),)),
     "stop-job": Act(
         "the job is stopped for a moment",
         _ANYWHERE,
@@ -148,14 +150,33 @@ def _fair_faults(sketch: Sketch) -> list[Fault]:
     return kept
 
 
+def _fair_habits(workload: Workload, faults: list[Fault], catches: bool) -> tuple[HabitName, ...]:
+    """Less those that would themselves leak, print or differ, under any loader."""
+    acts = {fault.act for fault in faults}
+    targets = {action.target for act in acts for action in ACTS[act].actions}
+    harms = any(ACTS[act].effect == "harm" for act in acts)
+    unfair: set[HabitName] = set(STATEFUL_HABITS if catches else ())
+    if workload.start_method != "fork" and (harms or targets & {"trainer", "group", "helpers"}):
+        unfair |= {"shared-lock", "shared-counter"}  # they have a name, and a process to remove it
+    if harms or workload.sharing == "file_system" or acts & _KILLS_AT_ANY_MOMENT:
+        unfair.add("shared-batch")  # share_memory_() makes a file in /dev/shm, if only briefly
+    if "no-descriptors" in acts:
+        unfair.add("event-loop")  # asyncio prints a traceback for a loop that it could not make
+    return tuple(habit for habit in workload.habits if habit not in unfair)
+
+
 def build(sketch: Sketch, name: str = "fuzz") -> Scenario:
     faults = _fair_faults(sketch)
     acts = [ACTS[fault.act] for fault in faults]
     workload = sketch.workload
     catches = workload.catches_interrupt and any(CTRL_C in act.actions for act in acts)
+    habits = _fair_habits(workload, faults, catches)
+    # A helper is at risk only if there is a handler for it to inherit.
+    handles = {act.handles for act in acts} | {"SIGTERM" * ("helper" in habits)}
     workload = dataclasses.replace(
         workload,
-        handles=tuple(sorted({act.handles for act in acts} - {""})),
+        habits=habits,
+        handles=tuple(sorted(handles - {""})),
         catches_interrupt=catches,
         random=workload.random and not catches,  # the next epoch depends on where it was cut
         keep="all"
@@ -168,11 +189,13 @@ def build(sketch: Sketch, name: str = "fuzz") -> Scenario:
         for fault, act in zip(faults, acts, strict=True)
     )
     effects = [act.effect for act in acts]
+    safe_deaths = 0 if "shared-lock" in habits else _MAX_SAFE_DEATHS  # the lock may die with one
+    is_doomed = workload.ends_in_error or "harm" in effects or effects.count("death") > safe_deaths
     text = "; ".join(map(str, faults)) or "no fault is injected"
     return Scenario(
         name,
         text[0].upper() + text[1:],
         Schedule(workload, steps, best_effort=True),
-        recoverable="harm" not in effects and effects.count("death") <= _MAX_SAFE_DEATHS,
+        recoverable=not is_doomed,
         listed=False,
     )

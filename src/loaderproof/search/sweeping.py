@@ -13,7 +13,7 @@ from loaderproof.harness.lineboard import OUTSIDE_PYTHON
 from loaderproof.harness.runner import Runner
 from loaderproof.model.schedule import Pinpoint, Scenario, Step, Subject, SweepKind
 from loaderproof.model.verdict import Finding, Outcome, Requirement, Result, Trial
-from loaderproof.model.workload import StartMethod
+from loaderproof.model.workload import HabitName, StartMethod
 from loaderproof.scenarios.kills import BACKLOG
 from loaderproof.scenarios.vocabulary import AWAIT_QUIET, after_batch, kill, pause, scenario
 
@@ -36,6 +36,13 @@ _PLOTS: dict[str, tuple[tuple[Step, ...], dict[str, Any]]] = {
         (after_batch(1, AWAIT_QUIET, kill("helpers")), after_batch(2, AWAIT_QUIET, kill("worker"))),
         {"batches": 10},
     ),
+    "habits": (
+        (),
+        {
+            "habits": ("cache-file", "temp-file", "aliased-arrays", "odd-layouts", "own-generator"),
+            "break_after": 4,
+        },
+    ),
 }
 _FOR_KIND: dict[SweepKind, dict[str, Any]] = {
     "interrupt": {"catches_interrupt": True},  # so that what it leaks can be counted
@@ -44,6 +51,7 @@ _FOR_KIND: dict[SweepKind, dict[str, Any]] = {
     "errno": {},
 }
 _FOR_METHOD = {"spawn": {"workers": 1}}  # each imports torch, which is most of a trial
+_FORK_ONLY = {"habits"}  # the lines that it adds are the same under any start method
 _FAULTS = {"interrupt": "Ctrl+C", "eintr": "A signal", "kill": "SIGKILL", "errno": "A shortage"}
 
 
@@ -55,8 +63,11 @@ class Outline:
     surveys: list[Result]
 
 
-def _plot(name: str, method: StartMethod, pinpoint: Pinpoint) -> Scenario:
+def _plot(
+    name: str, method: StartMethod, pinpoint: Pinpoint, habits: Sequence[HabitName] = ()
+) -> Scenario:
     (steps, workload), kind = _PLOTS[name], pinpoint.kind
+    workload = {**workload, "habits": tuple(sorted({*workload.get("habits", ()), *habits}))}
     title = name if method == "fork" else f"{method}-{name}"
     details = f", visit {pinpoint.visit}" * (pinpoint.visit > 1) + ", lasting" * pinpoint.lasting
     where = f"{pinpoint.site}{details}"
@@ -65,12 +76,12 @@ def _plot(name: str, method: StartMethod, pinpoint: Pinpoint) -> Scenario:
         f"{kind}/{title}/{where}".rstrip("/"),
         summary,
         *steps,
-        recoverable=kind != "errno",
         start_method=method,
         **{"batches": 6, **workload, **_FOR_KIND[kind], **_FOR_METHOD.get(method, {})},
     )
     schedule = dataclasses.replace(plain.schedule, pinpoint=pinpoint, best_effort=True)
-    return dataclasses.replace(plain, schedule=schedule, listed=False)
+    recoverable = kind != "errno" and not schedule.workload.ends_in_error
+    return dataclasses.replace(plain, schedule=schedule, recoverable=recoverable, listed=False)
 
 
 def plainest_survey(kind: SweepKind) -> Scenario:
@@ -86,7 +97,15 @@ def _most_visits(trials: Sequence[Trial]) -> dict[str, int]:
 
 
 class Sweep:
-    def __init__(self, runner: Runner, subject: Subject, kind: SweepKind, jobs: int) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        subject: Subject,
+        kind: SweepKind,
+        jobs: int,
+        habits: Sequence[HabitName] = (),
+    ) -> None:
+        self._habits = habits
         self._runner = runner
         self._subject = subject
         self._kind = kind
@@ -96,10 +115,11 @@ class Sweep:
     def survey(self, visits: int, only: Sequence[str], methods: Collection[StartMethod]) -> Outline:
         """A site belongs to the first plot that passes it so many times. Fork's come first."""
         plots = {
-            (name, method): _plot(name, method, Pinpoint(self._kind))
+            (name, method): _plot(name, method, Pinpoint(self._kind), self._habits)
             for method in typing.get_args(StartMethod)
             if method in methods
             for name in _PLOTS
+            if method == "fork" or name not in _FORK_ONLY
         }
         cases = [(self._subject, plot) for plot in plots.values()]
         with contextlib.closing(self._runner.run_all(cases, [0] * _SURVEYS, self._jobs)) as runs:
@@ -118,7 +138,8 @@ class Sweep:
                 for visit in range(1, min(count, visits) + 1):
                     if (place, visit) not in seen:
                         seen.add((place, visit))
-                        points += [_plot(name, method, pin) for pin in self._pinpoints(site, visit)]
+                        pins = self._pinpoints(site, visit)
+                        points += [_plot(name, method, pin, self._habits) for pin in pins]
         wanted = [p for p in points if any(fnmatch.fnmatchcase(p.name, g) for g in only or "*")]
         return Outline(wanted, [surveys[plot] for plot in plots.values()])
 

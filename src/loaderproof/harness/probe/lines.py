@@ -25,6 +25,7 @@ from loaderproof.harness.probe.link import Link
 from loaderproof.linux.libc import libc
 
 _PROBE = os.path.dirname(__file__) + os.sep
+_HABITS = _PROBE + "habits" + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _SITES_PER_EVENT = 200
 
@@ -58,6 +59,14 @@ def site_of(frame: FrameType | None) -> str:
     return inner
 
 
+def _is_in_a_habit(frame: FrameType | None) -> bool:
+    """What a habit calls is its own doing. The plain collation passes only through ``base``."""
+    paths = (
+        (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame)) if frame else ()
+    )
+    return any(path.startswith(_HABITS) and not path.endswith("base.py") for path in paths)
+
+
 def is_the_subjects(frame: FrameType) -> bool:
     """The subject's code is what the loop's own lines call, directly or by dropping an object."""
     caller: FrameType | None = frame
@@ -74,6 +83,9 @@ class LineSweep:
         self.phase = ""
         self._link = link
         self._pinpoint = link.spec.trial.schedule and link.spec.trial.schedule.pinpoint
+        self._has_habits = bool(
+            link.spec.trial.schedule and link.spec.trial.schedule.workload.habits
+        )
         self._trainer = os.getpid()
         self._visits: collections.Counter[str] = collections.Counter()
         self._thread = threading.local()
@@ -138,6 +150,7 @@ class LineSweep:
         if not hasattr(self._thread, "id"):
             self._identify()
         if thread := self._thread.id:
-            site = site_of(frame.f_back if event == "return" else frame)
+            running = frame.f_back if event == "return" else frame
+            site = "" if self._has_habits and _is_in_a_habit(running) else site_of(running)
             self._board.show(thread, site.encode(errors="replace"))
         return self._show
