@@ -6,6 +6,7 @@ from loaderproof.checkers import (
     abort,
     command,
     data,
+    difference,
     habit,
     hang,
     interrupt,
@@ -22,7 +23,7 @@ from loaderproof.model.verdict import Finding
 
 __all__ = ["first_divergence", "judge", "signature"]
 
-_CHECKERS = (abort, data, difference, habit, hang, interrupt, landing, leak, noise)
+_CHECKERS = (abort, data, habit, hang, interrupt, landing, leak, noise)
 
 
 def judge(
