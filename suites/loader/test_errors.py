@@ -1,5 +1,6 @@
 """An error arrives as itself, in its batch's place, and never passes for the end of the epoch."""
 
+import builtins
 import dataclasses
 import json
 import subprocess
@@ -12,6 +13,7 @@ import torch
 
 from fixtures.datasets import Dealt, Made
 from loaderproof import DataLoader
+from loaderproof.loader import errors
 
 
 def failing_with(error):
@@ -88,6 +90,48 @@ def test_error_inside_an_error_is_kept_whole():
     assert arrival_of(ValueError(KeywordError(shard=3))).args[0].shard == 3
 
 
+def test_errors_that_point_at_each_other_arrive_with_their_links():
+    error = KeywordError(shard=0, detail=[KeywordError(shard=n) for n in range(1, 40)])
+    for part in error.detail:
+        part.detail, part.args = error, (error.detail[0].shard, part)
+    error.itself = error
+    arrived = arrival_of(error)
+    assert arrived.itself is arrived
+    assert [part.shard for part in arrived.detail] == list(range(1, 40))
+    assert all(part.detail is arrived and part.args[1] is part for part in arrived.detail)
+
+
+def test_errors_that_share_their_causes_are_taken_apart_once_each():
+    error = KeywordError(shard=0)
+    for shard in range(1, 60):
+        error = KeywordError(shard=shard, detail=(error, error))
+    left, right = arrival_of(error).detail
+    assert left is right
+    assert left.shard == 58
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="exception groups came with Python 3.11")
+def test_group_whose_member_points_back_arrives_whole():
+    group = builtins.ExceptionGroup("two", [KeywordError(shard=1), OSError(5, "I/O")])
+    group.exceptions[0].detail = group
+    arrived = arrival_of(group)
+    assert arrived.exceptions[0].detail is arrived
+    assert (arrived.message, arrived.exceptions[1].errno) == ("two", 5)
+
+
+def test_chain_and_attribute_beyond_the_limits_arrive_as_their_repr(monkeypatch):
+    monkeypatch.setattr(errors, "_MAX_BYTES", 1 << 20)
+    error = KeywordError(shard=0)
+    for shard in range(1, 5000):
+        error = KeywordError(shard=shard, detail=error)
+    error.dataset = [bytes([n]) * 100_000 for n in range(20)]
+    arrived = arrival_of(error)
+    assert arrived.dataset.startswith("[b'\\x00")
+    for _ in range(errors._MAX_ERRORS):
+        arrived = arrived.detail
+    assert arrived == "KeywordError('shard 3999')"
+
+
 def test_class_that_cannot_be_imported_arrives_as_its_nearest_base():
     class LocalError(KeywordError):
         pass
@@ -137,10 +181,10 @@ def test_sample_that_cannot_travel_is_an_error_at_its_batch(sample, kind, text):
     assert list(batches) == [2]
 
 
-@pytest.mark.parametrize(("dataset", "errors"), [(range(3), 3), (Dealt(range(3)), 1)])
-def test_error_in_worker_init_fn_is_raised_but_not_for_ever(dataset, errors):
+@pytest.mark.parametrize(("dataset", "count"), [(range(3), 3), (Dealt(range(3)), 1)])
+def test_error_in_worker_init_fn_is_raised_but_not_for_ever(dataset, count):
     batches = iter(DataLoader(dataset, num_workers=1, worker_init_fn=lambda _: 1 / 0))
-    for _ in range(errors):
+    for _ in range(count):
         with pytest.raises(ZeroDivisionError):
             next(batches)
     assert list(batches) == []

@@ -1,6 +1,7 @@
 """Slabs are reused, and never while anyone can still see them."""
 
 import io
+import itertools
 import multiprocessing
 import os
 from multiprocessing.reduction import ForkingPickler
@@ -10,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from fixtures.checks import PATIENCE, wait_until
 from fixtures.datasets import Made, large
 from loaderproof import DataLoader
 from loaderproof.loader import slabs
@@ -104,3 +106,45 @@ def test_batch_saves_at_its_own_size_and_can_be_sent_on():
     torch.save(batch, file)
     assert file.tell() < batch.nbytes + 4096
     assert torch.equal(ForkingPickler.loads(ForkingPickler.dumps(batch)), batch)
+
+
+def resident_slabs(pid):
+    """How many slabs of the process have more than the page with their mark."""
+    return sum(
+        "loaderproof-slab" in mapping.path and mapping.rss > 4096
+        for mapping in psutil.Process(pid).memory_maps(grouped=False)
+    )
+
+
+@pytest.mark.parametrize("taken", [60, 40], ids=["whole epoch", "after a break"])
+@pytest.mark.parametrize("forks", [False, True])
+def test_dropped_batches_go_back_while_persistent_workers_wait(taken, forks):
+    before = resident_slabs(os.getpid())
+    with DataLoader(Made(60, large), num_workers=1, persistent_workers=True) as loader:
+        kept = [batch for batch in itertools.islice(loader, taken) if batch.sum() >= 0]
+        (worker,) = loader._iterator._workers
+        assert resident_slabs(worker.pid) >= taken
+        if forks:
+            child = multiprocessing.get_context("fork").Process()
+            child.start()
+            child.join()
+        del kept
+        wait_until(lambda: resident_slabs(worker.pid) <= 5)
+        assert resident_slabs(os.getpid()) - before <= 5
+        assert [batch.unique().tolist() for batch in loader] == [[n] for n in range(60)]
+
+
+def test_batch_that_a_fork_of_the_worker_inherited_is_not_overwritten():
+    epoch_over, seen = multiprocessing.Event(), multiprocessing.SimpleQueue()
+
+    def collate(samples):
+        batch = torch.utils.data.default_collate(samples)
+        if batch.max() == 0 and os.fork() == 0:
+            epoch_over.wait(PATIENCE)
+            seen.put(int(batch.max()))
+            os._exit(0)
+        return batch
+
+    assert sum(1 for _ in batches_of(30, collate_fn=collate)) == 30
+    epoch_over.set()
+    assert seen.get() == 0

@@ -99,8 +99,8 @@ class SlabMachine(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.returns, self.results = slabs.Returns(), collections.deque()
-        self.lender, self.borrower = slabs.Lender(True), slabs.Borrower(self.returns)
+        self.results = collections.deque()
+        self.lender, self.borrower = slabs.Lender(True), slabs.Borrower()
         self.held, self.seen_by_forks, self.stamp = [], [], 0
 
     @rule(sizes=st.lists(st.sampled_from([1, 2, 5]), max_size=2), kept=st.booleans())
@@ -137,15 +137,22 @@ class SlabMachine(RuleBasedStateMachine):
 
     @rule()
     def fork(self):
-        slabs._current_era.clear()
+        slabs._eras.clear()
         mappings = self.borrower._mappings
         for number, loan in self.borrower._loans.items():
             if loan() is not None:
                 self.seen_by_forks.append((mappings[number], mappings[number][0]))
 
     @rule()
-    def give_back(self):
-        slabs.give_back(self.returns)
+    def fork_the_worker(self):
+        self.lender.note_fork()
+        for slab in self.lender._slabs:
+            if slab.local_lease() is not None:
+                self.seen_by_forks.append((slab.mapping, slab.mapping[0]))
+
+    @rule()
+    def idle(self):
+        self.lender.release_spares()
 
     @invariant()
     def nothing_that_can_be_seen_has_changed(self):

@@ -6,6 +6,8 @@ All else is left to ``default_collate``, and gives the same result either way.
 """
 
 import array
+import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ from torch.utils.data import default_collate
 
 from loaderproof.loader import compat, slabs
 from loaderproof.loader.packing import DTYPE_NUMBERS, Packer, is_plain
-from loaderproof.loader.unpacking import Outline
+from loaderproof.loader.unpacking import Outline, tensor_over
 
 _NUMBERS = {int: ("q", DTYPE_NUMBERS[torch.int64]), float: ("d", DTYPE_NUMBERS[torch.float64])}
 _ONLY_STR = {str}
@@ -41,6 +43,14 @@ class Collator:
         self._scratch_views: dict[object, Any] = {}
         self._rules = compat.replace_tensor_collation(self._stack)
         self._usual_rules = compat.stock_collation_rules() | {torch.Tensor: self._stack}
+        self._thread = threading.get_ident()
+        os.register_at_fork(before=lender.note_fork, after_in_child=self._withdraw)
+
+    def _withdraw(self) -> None:
+        """The slabs are this worker's. A fork of it, such as a nested worker, must not use them."""
+        if self._rules.get(torch.Tensor) == self._stack:
+            self._rules[torch.Tensor] = compat.stock_stack
+        self._thread = 0
 
     def outline(self, content: Any) -> Outline:
         if type(content) is not _Uncollated:
@@ -99,10 +109,11 @@ class Collator:
         first, count = samples[0], len(samples)
         if first.is_nested or first.layout is not torch.strided:
             return compat.stock_stack(samples, **options)  # for its error message
-        lease = self._lender.take(count * first.nbytes) if is_plain(first) else None
-        if lease is None:
-            out = first.new_empty(count, *first.shape)
-        else:
-            out = torch.frombuffer(lease, dtype=first.dtype, count=count * first.numel())
-            out.resize_(count, *first.shape)
+        if not (size := count * first.nbytes) or not is_plain(first):
+            return torch.stack(tuple(samples), out=first.new_empty(count, *first.shape))
+        # Another thread may collate at any time, even while a batch is being sent.
+        memory: Any = self._lender.take(size) if threading.get_ident() == self._thread else None
+        if memory is None:
+            memory = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
+        out = tensor_over(memory, size, first.dtype, (count, *first.shape))
         return torch.stack(tuple(samples), out=out)

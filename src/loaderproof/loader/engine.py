@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from loaderproof.loader import diagnose, slabs, wire
+from loaderproof.loader import diagnose, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.ledger import Ledger, Task
 from loaderproof.loader.noticeboard import IDLE, POSITION, TASK
@@ -119,10 +119,6 @@ class Engine:
             self._rebuild()
         ledger, pool = self._ledger, self.pool
         task = ledger.offer()  # which lets go of the last batch
-        if pool.returns:
-            self._dirty = True
-            slabs.give_back(pool.returns)
-            self._dirty = False
         if task is None or len(pool.workers) < self._job.workers:
             self._run_until(self._can_deliver)
             task = ledger.offer()

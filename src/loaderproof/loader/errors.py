@@ -2,6 +2,10 @@
 
 Pickle rebuilds an exception by calling its class with ``args``, which fails for most that have a
 constructor of their own. So it is taken apart, and put together without calling ``__init__``.
+
+Its arguments and attributes are pickled one by one, so that one that can't travel spoils no other.
+They may hold further exceptions, which may point back. Each is taken apart once, and a pickle
+refers to it by its position in a table.
 """
 
 import contextlib
@@ -11,6 +15,7 @@ import pickle
 import reprlib
 import traceback
 import types
+from collections.abc import Callable
 from typing import Any
 
 from loaderproof.loader import diagnose
@@ -18,32 +23,13 @@ from loaderproof.loader import diagnose
 _Value = tuple[bytes | None, str]  # its pickle, if it has one, and its repr
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 500
+# An error can refer to a whole dataset. What is beyond these arrives as its repr.
+_MAX_BYTES = 64 << 20
+_MAX_ERRORS = 1000
 
 
 class WorkerTraceback(Exception):  # noqa: N818
     """Stands as the cause of an exception from a worker, to show where it was raised."""
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, BaseException):  # in a group, or as an attribute
-            return _assemble, (_take_apart(value),)
-        return NotImplemented
-
-
-def _freeze(value: object, pickler: type[pickle.Pickler] = _Pickler) -> _Value:
-    file = io.BytesIO()
-    try:
-        pickler(file).dump(value)
-    except Exception:
-        return None, _brief.repr(value)
-    return file.getvalue(), _brief.repr(value)
-
-
-def _thaw(value: _Value) -> Any:
-    with contextlib.suppress(Exception):
-        return pickle.loads(value[0] or b"")
-    return value[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +37,7 @@ class _Parts:
     classes: list[_Value]  # its own, then its bases
     args: list[_Value]
     attributes: dict[str, _Value]
-    whole: _Value  # for the classes of extension modules, which can't be made any other way
+    whole: _Value | None  # for the classes of extension modules, which can't be made any other way
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
@@ -68,32 +54,135 @@ def _attributes(error: BaseException) -> dict[str, Any]:
     return {**slots, **vars(error)}
 
 
-def _take_apart(error: BaseException) -> _Parts:
-    return _Parts(
-        [_freeze(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)],
-        [_freeze(argument) for argument in error.args],
-        {name: _freeze(value) for name, value in _attributes(error).items()},
-        _freeze(error, pickle.Pickler),
-    )
-
-
-def _make(kind: type[BaseException], parts: _Parts) -> BaseException:
-    args = tuple(map(_thaw, parts.args))
+def _blank(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
     builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     error: BaseException = builtin.__new__(kind, *args)
-    for name, value in {"args": args, **{n: _thaw(v) for n, v in parts.attributes.items()}}.items():
-        with contextlib.suppress(AttributeError, TypeError):
-            object.__setattr__(error, name, value)
     return error
 
 
-def _assemble(parts: _Parts) -> BaseException:
-    for kind in map(_thaw, parts.classes):
-        with contextlib.suppress(Exception):
-            return _make(kind, parts)
-        if type(whole := _thaw(parts.whole)) is kind:
-            return whole  # type: ignore[no-any-return]
-    raise AssertionError("even BaseException could not be made")
+def _describe(value: object) -> str:
+    try:
+        return _brief.repr(value)
+    except Exception:
+        return object.__repr__(value)
+
+
+class _LimitedFile(io.BytesIO):
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self._room = room
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > self._room:
+            raise pickle.PicklingError("too large")
+        return super().write(data)
+
+
+class _Pickler(pickle.Pickler):
+    position_of: Callable[[object], int | None] | None = None
+
+    def persistent_id(self, value: object) -> int | None:
+        return self.position_of(value) if self.position_of else None
+
+
+class _Unpickler(pickle.Unpickler):
+    error_at: Callable[[int], BaseException]
+
+    def persistent_load(self, position: int) -> BaseException:
+        return self.error_at(position)
+
+
+class _Dismantler:
+    """In the worker: makes the table."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._errors = [error]
+        self._positions = {id(error): 0}
+        self._frozen: dict[int, tuple[object, _Value]] = {}  # by id, which the object keeps in use
+        self._room = _MAX_BYTES
+
+    def table(self) -> list[_Parts]:
+        return [self._take_apart(error) for error in self._errors]  # which grows meanwhile
+
+    def _position_of(self, value: object) -> int | None:
+        if not issubclass(type(value), BaseException):
+            return None
+        if id(value) not in self._positions:
+            if len(self._errors) >= _MAX_ERRORS:
+                raise pickle.PicklingError("too many")
+            self._positions[id(value)] = len(self._errors)
+            self._errors.append(value)  # type: ignore[arg-type]
+        return self._positions[id(value)]
+
+    def _pickle(self, value: object, *, whole: bool = False) -> _Value:
+        pickler = _Pickler(file := _LimitedFile(self._room))
+        pickler.position_of = None if whole else self._position_of
+        try:
+            pickler.dump(value)
+        except Exception:
+            return None, _describe(value)
+        self._room -= file.tell()
+        return file.getvalue(), _describe(value)
+
+    def _freeze(self, value: object) -> _Value:
+        if id(value) not in self._frozen:
+            self._frozen[id(value)] = value, self._pickle(value)
+        return self._frozen[id(value)][1]
+
+    def _take_apart(self, error: BaseException) -> _Parts:
+        whole = None
+        try:
+            _blank(type(error), error.args)
+        except Exception:
+            whole = self._pickle(error, whole=True)
+        return _Parts(
+            [self._freeze(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)],
+            [self._freeze(argument) for argument in error.args],
+            {name: self._freeze(value) for name, value in _attributes(error).items()},
+            whole,
+        )
+
+
+class _Assembler:
+    """In the trainer. Every exception exists before any is filled in, so cycles come out whole."""
+
+    def __init__(self, table: list[_Parts]) -> None:
+        self._table = table
+        self._made: dict[int, BaseException] = {}
+        self._thawed: dict[int, object] = {}
+
+    def assemble(self) -> BaseException:
+        for position, parts in enumerate(self._table):
+            error = self._make(position)
+            attributes = {name: self._thaw(value) for name, value in parts.attributes.items()}
+            for name, value in {"args": tuple(map(self._thaw, parts.args)), **attributes}.items():
+                with contextlib.suppress(AttributeError, TypeError):
+                    object.__setattr__(error, name, value)
+        return self._made[0]
+
+    def _thaw(self, value: _Value) -> Any:
+        if id(value) not in self._thawed:
+            self._thawed[id(value)] = value[1]
+            unpickler = _Unpickler(io.BytesIO(value[0] or b""))
+            unpickler.error_at = self._make
+            with contextlib.suppress(Exception):
+                self._thawed[id(value)] = unpickler.load()
+        return self._thawed[id(value)]
+
+    def _make(self, position: int) -> BaseException:
+        if position not in self._made:
+            self._made[position] = self._make_nearest(self._table[position])
+        return self._made[position]
+
+    def _make_nearest(self, parts: _Parts) -> BaseException:
+        for kind in map(self._thaw, parts.classes):
+            with contextlib.suppress(Exception):
+                return _blank(kind, ())
+            with contextlib.suppress(Exception):  # a group can't be made without its members
+                return _blank(kind, tuple(map(self._thaw, parts.args)))
+            if parts.whole and type(whole := self._thaw(parts.whole)) is kind:
+                return whole  # type: ignore[no-any-return]
+        raise AssertionError("even BaseException could not be made")
 
 
 def visible(error: BaseException, place: str) -> Exception:
@@ -119,15 +208,15 @@ def describe_sample(error: BaseException) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Captured:
-    parts: _Parts
+    table: list[_Parts]
     story: str
 
     @classmethod
     def of(cls, error: BaseException, place: str) -> "Captured":
         text = "".join(traceback.format_exception(error)).rstrip()
-        return cls(_take_apart(visible(error, place)), f"Raised {place}:\n{text}")
+        return cls(_Dismantler(visible(error, place)).table(), f"Raised {place}:\n{text}")
 
     def rebuild(self) -> BaseException:
-        error = _assemble(self.parts)
+        error = _Assembler(self.table).assemble()
         object.__setattr__(error, "__cause__", WorkerTraceback(self.story))
         return error

@@ -6,8 +6,8 @@ of ``(outline, regions, body, parts)``.
 - The outline is the batch's lists and dicts. A leaf is a new tensor, as its dtype, shape and
   region, or else the position of an object in the body. Often the whole batch is one such object.
 - The body is the pickle of those objects, with tensors, storages and arrays out of band.
-- A part says how to make one of those from a region. Tensors that overlap share a region, so they
-  still alias.
+- A part says how to make one of those from a region. Tensors that overlap in one storage share a
+  region, so they still alias. Two storages never do, even at the same address.
 """
 
 import io
@@ -34,6 +34,7 @@ from loaderproof.loader.unpacking import (
 )
 
 _SMALL_STORAGE = 4096
+_SMALL_ARRAY = 1000  # NumPy unpickles one of up to this many bytes into memory of its own
 _PLACEHOLDER = pickle.PickleBuffer(bytearray())
 DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
 _NO_LAYOUT = (None, None, None, None)
@@ -88,8 +89,18 @@ class _Reducers(dict[type, Any]):
 
     @staticmethod
     def _array(array: "np.ndarray[Any, Any]") -> Any:
-        writable = array if array.flags.writeable else array.copy(order="K")  # as torch's arrive
-        return writable.__reduce_ex__(5)
+        """It arrives as the default protocol, which torch's queue uses, would have left it.
+
+        Before protocol 5 that is writable, in native byte order, and in C's order unless it was
+        in Fortran's. Only protocol 5 can set the bytes aside.
+        """
+        dtype, flags = array.dtype, array.flags
+        is_bulk = array.nbytes > _SMALL_ARRAY and dtype.isnative and not dtype.hasobject
+        if not is_bulk or pickle.DEFAULT_PROTOCOL >= 5:
+            return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        if not (flags.forc and flags.writeable):
+            array = array.copy("F" if flags.f_contiguous else "C")
+        return array.__reduce_ex__(5)
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
@@ -168,23 +179,23 @@ class Packer:
     def _pack_bulk(self) -> None:
         bulk, set_aside = self._bulk, iter(self._reducers.set_aside)
         parts = self._parts = [()] * len(bulk)
-        users: dict[tuple[int, int], list[int]] = {}
+        users: dict[int, tuple[torch.UntypedStorage, list[int]]] = {}
         for position, value in enumerate(bulk):
             if value is _PLACEHOLDER:
                 value = bulk[position] = next(set_aside)
                 storage = value.untyped_storage() if type(value) is torch.Tensor else value
-                users.setdefault((storage.data_ptr(), storage.nbytes()), []).append(position)
+                users.setdefault(id(storage), (storage, []))[1].append(position)
             else:
                 parts[position] = (BUFFER, self.add_bytes(value.raw()), *_NO_LAYOUT)
-        for (address, size), positions in users.items():
-            first = bulk[positions[0]]
+        for storage, positions in users.values():
+            first, size = bulk[positions[0]], storage.nbytes()
             is_whole = len(positions) == 1 and first.nbytes == size and first.is_contiguous()
             if is_whole and size:
-                region, dtype = self._add_memory(address, size), DTYPE_NUMBERS[first.dtype]
+                region, dtype = self._add_memory(storage, 0, size), DTYPE_NUMBERS[first.dtype]
                 shape, strides = tuple(first.shape), first.stride()
                 parts[positions[0]] = (WHOLE_TENSOR, region, dtype, shape, strides, 0)
             else:
-                self._pack_storage(address, size, positions)
+                self._pack_storage(storage, positions)
 
     def _place(self, data: bytes | memoryview) -> Region:
         size = len(data)
@@ -193,15 +204,17 @@ class Packer:
             return slab.number, size
         return bytes(data)
 
-    def _add_memory(self, address: int, size: int) -> int:
-        if slab := self._lender.lend(address):  # it was collated in place
+    def _add_memory(self, storage: torch.UntypedStorage, start: int, end: int) -> int:
+        address, size = storage.data_ptr() + start, end - start
+        # It was collated in place. Any other storage over that slab has to get a copy.
+        if hasattr(storage, "loaderproof_memory") and (slab := self._lender.lend(address)):
             return self.add_slab(slab, size)
         return self.add_bytes(memory_at(address, size) if size else b"")
 
-    def _pack_storage(self, address: int, size: int, positions: list[int]) -> None:
-        values = [self._bulk[position] for position in positions]
+    def _pack_storage(self, storage: torch.UntypedStorage, positions: list[int]) -> None:
+        values, size = [self._bulk[position] for position in positions], storage.nbytes()
         if size <= max(_SMALL_STORAGE, 2 * sum(_bytes_of(v) for v in values)):
-            self._pack_run(address, 0, size, positions)
+            self._pack_run(storage, 0, size, positions)
             return
         # A few rows of a large table: send only those, each overlapping group as one run.
         spans = [_span(v) if isinstance(v, torch.Tensor) else (0, size) for v in values]
@@ -216,13 +229,15 @@ class Packer:
             alone = self._bulk[members[0]] if len(members) == 1 else None
             if alone is not None and end - start > max(slabs.MIN_BYTES, 8 * _bytes_of(alone)):
                 dense = self._bulk[members[0]] = alone.clone(memory_format=torch.contiguous_format)
-                self._pack_run(dense.data_ptr(), 0, dense.nbytes, members)
+                self._pack_run(dense.untyped_storage(), 0, dense.nbytes, members)
             else:
                 widest = max(self._bulk[member].element_size() for member in members)
-                self._pack_run(address, start - start % widest, end, members)
+                self._pack_run(storage, start - start % widest, end, members)
 
-    def _pack_run(self, address: int, start: int, end: int, positions: list[int]) -> None:
-        region = self._add_memory(address + start, end - start)
+    def _pack_run(
+        self, storage: torch.UntypedStorage, start: int, end: int, positions: list[int]
+    ) -> None:
+        region = self._add_memory(storage, start, end)
         for position in positions:
             value = self._bulk[position]
             if isinstance(value, torch.Tensor):

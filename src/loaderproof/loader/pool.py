@@ -86,7 +86,6 @@ class Pool:
         self.workers: dict[int, Worker] = {}
         self.latest: dict[int, Worker] = {}  # for each id, living or not
         self.use_slabs = True
-        self.returns = slabs.Returns()
         self.forks: bool = start_context.get_start_method() == "fork"
         self._job = job
         self._start_context = start_context
@@ -109,7 +108,7 @@ class Pool:
                 whereabouts = self._board.of(worker_id)
                 whereabouts[TASK], whereabouts[CAN_DUMP] = STARTING, False
                 child = launcher.launch(worker_id, (far, far_line), list(job.fds) if job else ())
-            channel, borrower = wire.Channel(near), slabs.Borrower(self.returns)
+            channel, borrower = wire.Channel(near), slabs.Borrower()
             worker = Worker(worker_id, launcher, child, channel, line, borrower)
             self.workers[worker_id] = self.latest[worker_id] = worker
             self._by_fd[near.fileno()] = worker
@@ -263,6 +262,5 @@ class Pool:
     def forget(self) -> None:
         for worker in self.workers.values():
             worker.borrower.release()
-        self.returns.clear()
         self.workers.clear()
         self._by_fd.clear()

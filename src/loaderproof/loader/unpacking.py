@@ -18,6 +18,8 @@ WHOLE_TENSOR, VIEW, STORAGE, BUFFER = range(4)
 DTYPES = sorted({value for value in vars(torch).values() if type(value) is torch.dtype}, key=str)
 
 _CPU = torch.device("cpu")
+_ALIGNMENT = 64  # torch's
+_first_byte = ctypes.c_char.from_buffer
 _ALL_MEMORY = ctypes.c_char * (1 << 60)  # one type for every size, since making one is slow
 
 
@@ -37,26 +39,37 @@ def _view(region: Region, leases: Leases) -> memoryview:
     return memoryview(leases[slab]).cast("B")[:size]
 
 
+def tensor_over(
+    memory: Any, size: int, dtype: torch.dtype, shape: Sequence[int], start: int = 0
+) -> torch.Tensor:
+    """A contiguous tensor over ``size`` bytes, which stay for as long as its storage.
+
+    ``share_memory_``, or sending a tensor to another process, swaps the memory under its storage,
+    while a ``.numpy()`` alias still points at the old. torch's batches are shared already, so for
+    them nothing moves. The alias keeps the storage alive, so here the storage keeps the memory.
+    """
+    tensor = torch.frombuffer(memory, dtype=dtype, count=size // dtype.itemsize, offset=start)
+    if len(shape) > 1:
+        tensor.resize_(*shape)
+    tensor.untyped_storage().loaderproof_memory = memory  # type: ignore[attr-defined]
+    return tensor
+
+
 def _tensor(
     region: Region, leases: Leases, dtype: torch.dtype, shape: Sequence[int], copy: bool
 ) -> torch.Tensor:
     """Contiguous, and the size of the region."""
-    source: Any
-    if isinstance(region, bytes):
-        source, size, copy = region, len(region), True
-    else:
-        size = region[1]
-        source = _view(region, leases) if copy else leases[region[0]]
-    if copy or not size:
-        tensor = torch.empty(*shape, dtype=dtype, device=_CPU)
-        if size:
-            memory_at(tensor.data_ptr(), size)[:] = source
-        return tensor
-    tensor = torch.frombuffer(source, dtype=dtype, count=size // dtype.itemsize).resize_(*shape)
-    # Sending a tensor to another process swaps the memory under its storage, while a .numpy() alias
-    # still points at the slab. The alias keeps the storage alive, so the storage keeps the lease.
-    tensor.untyped_storage().loaderproof_lease = source  # type: ignore[attr-defined]
-    return tensor
+    content: Any = region
+    if type(region) is tuple:
+        if not copy:
+            return tensor_over(leases[region[0]], region[1], dtype, shape)
+        content = _view(region, leases)
+    if not (size := len(content)):
+        return torch.empty(shape, dtype=dtype, device=_CPU)
+    memory = bytearray(size + _ALIGNMENT)
+    start = -ctypes.addressof(_first_byte(memory)) % _ALIGNMENT
+    memoryview(memory)[start : start + size] = content
+    return tensor_over(memory, size, dtype, shape, start)
 
 
 def _flat(region: Region, leases: Leases, dtype: torch.dtype, copy: bool) -> torch.Tensor:

@@ -11,7 +11,7 @@ import pickle
 import select
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +25,7 @@ MAX_DESCRIPTORS = 16  # in one message
 _HEADER = struct.Struct("=QB")  # bytes that follow, descriptors that came along
 _HEADER_BYTES = _HEADER.size
 _CHUNK = 1 << 16
+_IDLE_SECONDS = 1.0
 _ONLY_INT = {int}
 _ANCILLARY = socket.CMSG_SPACE(MAX_DESCRIPTORS * array.array("i").itemsize)
 # Plain ints: combining the enum members costs more than the system call.
@@ -218,9 +219,13 @@ class Channel:
     def has_more(self) -> bool:
         return bool(self._unread) or self.read()
 
-    def receive(self) -> Any:
+    def receive(self, when_idle: Callable[[], bool] | None = None) -> Any:
+        """``when_idle`` is called for each second of waiting, until it returns False."""
         while (taken := self.take()) is None:
-            self._poller.wait(None)
+            while when_idle and not self._poller.wait(_IDLE_SECONDS):
+                when_idle = when_idle if when_idle() else None
+            if not when_idle:
+                self._poller.wait(None)
             if not self.read() and self.hung_up:
                 raise EOFError
         return taken[0]

@@ -115,7 +115,7 @@ class _Worker:
     def _serve_one(self) -> None:
         whereabouts, producer = self._whereabouts, self._producer
         whereabouts[TASK] = IDLE
-        order = self._channel.receive()
+        order = self._channel.receive(producer.lender.release_spares)
         whereabouts[POSITION] = WHOLE_BATCH
         whereabouts[TASK] = order[0]
         answer = self._source.answer(wire.Request(*order[1:]))
