@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from loaderproof.gate import baseline_file
-from loaderproof.model.baseline import Baseline, Entry
+from loaderproof.model.baseline import SLOW, Baseline
 from loaderproof.model.schedule import Scenario
 from loaderproof.report.markup import table
 from loaderproof.scenarios import CATALOGUE
@@ -15,9 +15,12 @@ _SUBJECTS = ("torch", "torchdata", "loaderproof")
 
 def _totals(baseline: Baseline, scenarios: list[Scenario]) -> tuple[str, str]:
     applicable = [s for s in scenarios if str(baseline[s.name]) != "not applicable"]
-    safe = sum(not baseline[s.name].is_unsafe for s in applicable)
+    safe = sum(not (baseline[s.name].is_unsafe or baseline[s.name].is_unknown) for s in applicable)
     possible = [baseline[s.name] for s in applicable if s.recoverable]
-    return f"{safe} of {len(applicable)}", f"{possible.count(Entry())} of {len(possible)}"
+    recovered = [e for e in possible if e.symptoms <= {SLOW} and not e.is_unknown]
+    slow = sum(SLOW in entry.symptoms for entry in recovered)
+    of_those = f" ({slow} slow)" * bool(slow)
+    return f"{safe} of {len(applicable)}", f"{len(recovered)} of {len(possible)}{of_those}"
 
 
 def render() -> str:

@@ -9,6 +9,7 @@ from bench import tables
 from bench.results import Results
 from fixtures import trials
 from fixtures.checks import ROOT
+from loaderproof.cli import main
 from loaderproof.gate import baseline_file
 from loaderproof.model.ruling import Ruling, Run, Standing
 from loaderproof.model.verdict import Outcome
@@ -60,3 +61,17 @@ def test_benchmark_of_version_1_opens_whole(tmp_path):
     )
     assert again == stored
     assert results.machine in tables.render(results)
+
+
+@pytest.mark.usefixtures("shared_zygote")
+def test_released_baseline_passes_where_its_hang_or_leak_is_a_delay(tmp_path):
+    (tmp_path / "b.toml").write_text(
+        'format = "loaderproof-baseline"\nversion = 1\n[scenarios]\n'
+        '"shutdown/break-on-slow-sample" = "hang"\n'
+        '"kill/trainer-workers-idle" = ["leak: processes", "leak: temp files"]\n'
+    )
+    flags = ["--only=shutdown/break-on-slow-sample", "--only=kill/trainer-workers-idle", "--jobs=2"]
+    flags += [f"--baseline={tmp_path}/b.toml", f"--out={tmp_path}"]
+    assert main(["check", "--loader=torch.utils.data:DataLoader", *flags]) == 0
+    rows = json.loads((tmp_path / "results.json").read_text())["results"]
+    assert [row["standing"] for row in rows] == ["better", "better"]

@@ -164,5 +164,5 @@ class Referee:
                 results[at] = dataclasses.replace(results[at], trials=(*results[at].trials, trial))
         return [self._ruling(result, widespread) for result in results]
 
-    def rule(self, result: Result, jobs: int = 1) -> Ruling:
-        return self.rule_on_all([result], jobs)[0]
+    def rule(self, result: Result) -> Ruling:
+        return self.rule_on_all([result], jobs=2)[0]  # with one, each hang would wait its turn
