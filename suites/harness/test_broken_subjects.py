@@ -50,6 +50,20 @@ opens_a_file_in_each_fork  resource/fork-without-descriptors  noise          .* 
 does_not_retry_eintr       signal/usr1-storm-trainer         clean error     InterruptedError
 has_lifetime_retry_budget  kill/again-and-again              clean error     .* too many restarts
 """
+CARELESS = """
+kills_workers_when_left    habit/break-in-sample             damage          torn file: sample 13
+kills_workers_when_left    habit/ctrl-c-in-sample            damage          held lock
+kills_workers_when_left    stream/ctrl-c                     damage          skipped clean-up
+kills_workers_when_left    habit/break-in-stream             damage          child: .* command
+shields_workers_from_term  habit/helper-terminated           damage          child: .* its SIGTERM
+sends_one_address_once     habit/aliased-arrays              wrong data      corrupt: the target
+stacks_into_one_buffer     habit/threaded-collate            wrong data      corrupt: field
+copies_the_dataset         habit/shared-tensors              wrong data      .* saw epoch 0 in
+recovers_in_silence        habit/killed-with-hidden-state    wrong data      changed: .* no warning
+makes_arrays_contiguous    habit/odd-layouts                 unlike torch    layout: a Fortran
+hides_the_cause            habit/odd-error                   unlike torch    error: .* no schema
+KeepsEveryBuffer           habit/batches-dropped             leak            shared memory
+"""
 MONITORS = """
 skips_only_zombies         monitor/exiting-child             abort           the monitor raised
 splits_stat_on_spaces      monitor/oddly-named-child         abort           .* ValueError
@@ -59,16 +73,20 @@ WaitsForProc               monitor/proc-gone                 hang            no 
 """
 
 
-def cases(kind, table):
+def cases(kind, table, module="broken"):
     for line in table.strip().splitlines():
         name, rest = line.split(maxsplit=1)
-        subject = Subject(kind, f"fixtures.broken_{kind}s:{name}")
+        subject = Subject(kind, f"fixtures.{module}_{kind}s:{name}")
         yield pytest.param(subject, *re.split(r"\s{2,}", rest), id=name)
 
 
 @pytest.mark.parametrize(
     ("subject", "name", "outcome", "reason"),
-    [*cases("loader", LOADERS), *cases("monitor", MONITORS)],
+    [
+        *cases("loader", LOADERS),
+        *cases("loader", CARELESS, "careless"),
+        *cases("monitor", MONITORS),
+    ],
 )
 def test_defect_is_caught(runner, subject, name, outcome, reason):
     (scenario,) = scenarios.select([name], [subject.kind])
@@ -77,6 +95,11 @@ def test_defect_is_caught(runner, subject, name, outcome, reason):
         pytest.skip(result.worst.findings[0].summary)
     found = {f.summary for f in result.worst.findings if f.outcome is Outcome(outcome)}
     assert any(re.match(reason, summary) for summary in found), result.worst.findings
+    if "careless" in subject.name:  # no other checker sees it
+        assert {finding.outcome.value for finding in result.worst.findings} <= {
+            outcome,
+            "clean error",
+        }
     assert result.failures("recovery")
     assert Referee(runner, OUR_BASELINE).rule(result).standing is Standing.FAILED
     assert bool(result.failures("safety")) == (outcome != "clean error")

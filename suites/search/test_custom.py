@@ -29,6 +29,11 @@ def test_samples_of_the_users_dataset_are_compared_with_a_fault_free_run(runner)
     assert "contents of batch 10 differ" in trial.findings[0].summary
 
 
+def test_a_large_batch_is_not_taken_for_lost_samples(runner):
+    mine = scenario("mine", "", batch_size=10_000, batches=1, workers=1, sample_bytes=4)
+    assert runner.run_trial(Subject("loader", "loaderproof:DataLoader"), mine, 0).findings == ()
+
+
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
@@ -38,6 +43,9 @@ def test_samples_of_the_users_dataset_are_compared_with_a_fault_free_run(runner)
         (lambda: scenario("a", "b", start_method="frok"), 'start_method can\'t be "frok"'),
         (lambda: scenario("a", "b", after_batch(1, kill("me"))), 'target can\'t be "me"'),
         (lambda: scenario("a", "b", after_batch(1, kill)), "actions.0. can't be"),
+        (lambda: scenario("a", "b", habits=["Shared_lock"]), "did you mean 'shared-lock'"),
+        (lambda: scenario("a", "b", habits="command"), "habits must be a list"),
+        (lambda: scenario("a", "b", batch_size=10_001), "batch_size can be at most"),
         (lambda: send("SIGTERM", "group"), "can't send 'SIGSIGTERM'"),
     ],
 )

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import itertools
 import random
+import re
 
 import pytest
 
@@ -13,7 +14,7 @@ from loaderproof.model import plain
 from loaderproof.model.history import Event, History
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import HABITS, Workload
 from loaderproof.report import files, reproducer
 from loaderproof.search import generating, shrinking
 from loaderproof.search.fuzzing import Fuzzer
@@ -24,11 +25,11 @@ pytestmark = pytest.mark.usefixtures("shared_zygote")
 
 @pytest.fixture(scope="module")
 def sketches():
-    """As many as it takes to draw every fault, which depends on the release of Hypothesis."""
-    drawn, missing = [], set(ACTS)
+    """Enough to draw every fault and habit; how many depends on the release of Hypothesis."""
+    drawn, missing = [], {*ACTS, *HABITS}
     for sketch in itertools.islice(generating.generate(1), 5000):
         drawn.append(sketch)
-        missing -= {fault.act for fault in sketch.faults}
+        missing -= {fault.act for fault in sketch.faults}.union(sketch.workload.habits)
         if not missing and len(drawn) >= 200:
             break
     return drawn
@@ -40,11 +41,12 @@ def test_a_seed_gives_the_same_sketches_and_another_does_not(sketches):
     assert len(set(sketches)) == len(sketches)
 
 
-def test_only_the_start_methods_that_were_asked_for_are_drawn(monkeypatch):
+def test_start_methods_and_habit_that_were_asked_for_are_drawn(monkeypatch):
     drawn = []
     monkeypatch.setattr(Fuzzer, "run", lambda _, sketches, *__: drawn.extend(sketches))
     methods = ["--start-method", "spawn", "--start-method", "forkserver"]
-    assert main(["fuzz", "--schedules", "40", *methods]) == 3
+    assert main(["fuzz", "--schedules", "40", "--habit", "helper", *methods]) == 3
+    assert all("helper" in sketch.workload.habits for sketch in drawn)
     assert {sketch.workload.start_method for sketch in drawn} == {"spawn", "forkserver"}
 
 
@@ -53,6 +55,24 @@ def test_every_fault_is_drawn_and_some_fall_in_a_recovery(sketches):
     assert {fault.act for _, fault in faults} == ACTS.keys()
     assert any(f.point == "init" and f.visit > s.workload.workers for s, f in faults)
     assert any(f.point == "sample" and f.visit > 1 for _, f in faults)
+
+
+def test_every_habit_is_drawn_and_some_workloads_have_none(sketches):
+    habits = [sketch.workload.habits for sketch in sketches]
+    assert set().union(*habits) == set(HABITS)
+    assert () in habits
+
+
+def test_habit_that_would_itself_be_to_blame_is_left_out():
+    def built(act, **workload):
+        habits = ("shared-lock", "shared-batch")
+        return build(Sketch(Workload(habits=habits, **workload), (Fault(act, "sample", 1),)))
+
+    assert built("slow").recoverable
+    assert not built("kill-self").recoverable
+    assert built("kill-self").schedule.workload.habits == ("shared-lock", "shared-batch")
+    assert built("kill-trainer").schedule.workload.habits == ("shared-lock",)
+    assert built("kill-trainer", start_method="spawn").schedule.workload.habits == ()
 
 
 def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
@@ -67,15 +87,21 @@ def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
 def test_shrinking_keeps_just_what_the_failure_needs(rate):
     needed = (Fault("kill-self", "sample", 5), Fault("kill-self", "init", visit=3))
     noise = (Fault("slow", "init"), Fault("usr1-job", "step", 2))
-    workload = Workload(persistent=True, iterable=True, prefetch=4, payload="bytes")
+    workload = Workload(
+        persistent=True,
+        iterable=True,
+        prefetch=4,
+        payload="bytes",
+        habits=("command", "helper", "odd-error"),
+    )
     luck = random.Random(3)
 
     def shows(sketch):
         is_there = set(needed) <= set(sketch.faults) and sketch.workload.iterable
-        return is_there and luck.random() < rate
+        return is_there and "helper" in sketch.workload.habits and luck.random() < rate
 
     smallest = shrinking.shrink(Sketch(workload, (noise[0], *needed, noise[1])), shows)
-    assert smallest == Sketch(Workload(iterable=True), needed)
+    assert smallest == Sketch(Workload(iterable=True, habits=("helper",)), needed)
 
 
 def test_failure_that_never_shows_again_is_left_as_it_was():
@@ -123,7 +149,8 @@ def test_random_part_of_a_temp_files_name_is_no_part_of_the_signature(name):
 
 def test_ours_survives_a_short_run(capsys):
     assert main(["fuzz", "--schedules", "30", "--seed", "1", "--require", "recovery"]) == 0
-    assert "0 distinct failures" in capsys.readouterr().out
+    judged = re.search(r": 0 distinct failures in 0 of (\d+) ", capsys.readouterr().out)[1]
+    assert int(judged) >= 20
 
 
 def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(monkeypatch, capsys, tmp_path):

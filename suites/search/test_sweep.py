@@ -132,3 +132,10 @@ def test_without_ptrace_the_result_is_unknown_with_the_reason():
     done = run_python("-m", "fixtures.container", "sweep", "kill")
     assert done.returncode == 3
     assert done.stdout == "unknown: it needs ptrace (ptrace: Operation not permitted)\n"
+
+
+def test_habit_adds_the_loaders_calls_as_points_and_not_its_own(sweep):
+    status, out = sweep(["epoch"], "kill", "--list", "--habit", "shared-batch")
+    assert status == 0
+    assert "loaderproof/loader/" in out
+    assert "torch/storage.py" not in out  # where share_memory_() makes its file

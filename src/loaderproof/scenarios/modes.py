@@ -42,6 +42,7 @@ SCENARIOS = (
         "stream/ctrl-c",
         "Ctrl+C while the trainer waits for a stream",
         _CTRL_C_WAITING,
+        habits=("temp-file",),
         iterable=True,
     ),
     scenario(

@@ -223,6 +223,9 @@ class Training:
             self._step(self._received)
 
     def _check_habits(self, batch: Any) -> None:
+        if self._habits.parts and self._habits.parts.isdisjoint(batch):
+            self._link.emit("absent", "it does not call the collate function")
+            return
         if "hidden" in batch:
             self._link.emit("hidden-state", digest.of(batch["hidden"]))
         for habit in self._habits.all:

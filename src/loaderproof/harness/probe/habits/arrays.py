@@ -49,7 +49,11 @@ class SharedBatch(Stacking):
     """Moves what it has collated to shared memory, and keeps the last one."""
 
     name = "shared-batch"
-    latest: Any = None
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.latest: Any = None
+        torch.set_num_threads(1)  # or the move, if made in the trainer, would start threads
 
     def stack(self, first: int) -> list[Any]:
         shared = self.latest = torch.utils.data.default_collate(rows_of(first)).share_memory_()

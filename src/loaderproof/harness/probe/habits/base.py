@@ -59,6 +59,7 @@ class Habit:
 class Habits:
     def __init__(self, *habits: Habit) -> None:
         self.all = habits
+        self.parts = {h.name for h in habits if type(h).add_to_batch is not Habit.add_to_batch}
 
     def begin_epoch(self, epoch: int) -> None:
         for habit in self.all:
@@ -80,9 +81,7 @@ class Habits:
 
     def collating(self, plainly: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """``plainly`` itself where that will do, since loaders have a fast path for the default."""
-        if all(type(habit).add_to_batch is Habit.add_to_batch for habit in self.all):
-            return plainly
-        return functools.partial(self.collate, plainly)
+        return functools.partial(self.collate, plainly) if self.parts else plainly
 
     def collate(self, plainly: Callable[[Any], Any], samples: list[dict[str, Any]]) -> Any:
         parts = {habit.name: habit.add_to_batch(samples[0]["index"]) for habit in self.all}
