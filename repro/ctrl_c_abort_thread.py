@@ -52,8 +52,11 @@ if arguments.trainer:
     train()
     sys.exit()
 
-reader, writer = os.pipe2(os.O_DIRECT)
-fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+try:
+    reader, writer = os.pipe2(os.O_DIRECT)
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+except OSError as error:
+    parser.exit(2, f"Can't run here: a slow stderr needs a pipe of packets ({error.strerror})\n")
 os.environ.pop("PYTHONUNBUFFERED", None)  # it hides the bug
 command = [sys.executable, __file__, "--trainer", *sys.argv[1:]]
 trainer = subprocess.Popen(command, stderr=writer, start_new_session=True)

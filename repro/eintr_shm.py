@@ -50,9 +50,10 @@ if not arguments.no_fault:
         os.kill(manager, signal.SIGSTOP)
     if os.fork() == 0:
         time.sleep(0.2)
-        os.kill(trainer, signal.SIGCHLD)
+        if os.getppid() == trainer:
+            os.kill(trainer, signal.SIGCHLD)
         time.sleep(0.2)
-        for manager in managers:
+        for manager in managers:  # which can't have ended while they were stopped
             os.kill(manager, signal.SIGCONT)
         os._exit(0)
 for _ in batches:

@@ -37,8 +37,11 @@ if arguments.subject:
 
 signal.alarm(60)
 if os.geteuid() == 0:
-    os.setgid(NOBODY)
-    os.setuid(NOBODY)
+    try:
+        os.setgid(NOBODY)
+        os.setuid(NOBODY)
+    except OSError as error:
+        parser.exit(2, "Can't run here: root can't become an ordinary user (%s)\n" % error.strerror)
     prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
 
 if not arguments.no_fault:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from fixtures.checks import ROOT
-from loaderproof.bugs import environments
+from loaderproof.bugs import environments, rows
 from loaderproof.bugs.catalogue import BUGS, Release
 from loaderproof.bugs.rows import Row
 from loaderproof.cli import main
@@ -52,6 +52,16 @@ def test_exit_hang_shows_although_dill_is_installed(runner):
     experiment = bug.experiments[0]
     history = runner.run_script(Script(str(experiment.path), (), (sys.executable,)))
     assert re.search(experiment.signature, history.stderr, re.DOTALL), history.stderr
+
+
+def test_script_that_the_machine_refuses_gives_a_row_that_did_not_run(runner, monkeypatch):
+    (bug,) = [bug for bug in BUGS if bug.name == "ctrl-c-abort"]
+    experiment = bug.experiments[1]
+    refused = Script(str(ROOT / "fixtures/warm_script.py"), (str(experiment.path), "pipe2"))
+    monkeypatch.setattr(runner, "run_scripts", lambda *_: [runner.run_script(refused)])
+    row = rows.today(runner, experiment, 1)
+    assert "needs a pipe of packets" in row.unavailable
+    assert row.complaint == ""
 
 
 def test_concurrent_users_share_one_build(builds):

@@ -13,6 +13,7 @@ from loaderproof.harness.spec import Script
 from loaderproof.model.history import History
 
 _CONTROLS = 2
+_CANNOT_RUN = re.compile(r"(?m)^Can't run here: (.*)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,13 @@ def _output(history: History) -> str:
     return "\n".join([history.stderr.rstrip(), *notes])
 
 
+def _why_unknown(history: History) -> str | None:
+    """A script that this machine refuses, or that meets a limit of ours, shows nothing."""
+    for event in history.of("limit")[:1]:
+        return event.text
+    return next(iter(_CANNOT_RUN.findall(history.stderr)), None) if history.status == 2 else None
+
+
 def _measure(runner: Runner, experiment: Experiment, row: Row, script: Script, trials: int) -> Row:
     def shows_bug(history: History) -> bool:
         return bool(re.search(experiment.signature, history.stderr, re.DOTALL))
@@ -55,6 +63,8 @@ def _measure(runner: Runner, experiment: Experiment, row: Row, script: Script, t
 
     control = dataclasses.replace(script, arguments=(*script.arguments, "--no-fault"))
     histories = runner.run_scripts([script] * trials + [control] * _CONTROLS, default_jobs())
+    if reason := next(filter(None, map(_why_unknown, histories)), None):
+        return dataclasses.replace(row, unavailable=reason)
     faulty, controls = histories[:trials], histories[trials:]
     return dataclasses.replace(
         row,

@@ -43,6 +43,15 @@ def _try_out(failure: Failure, path: Path, trials: int) -> list[History]:
         return runner.run_scripts([script] * trials, default_jobs())
 
 
+def _why_unknown(history: History) -> str | None:
+    """For a run of the script that says nothing either way."""
+    for event in history.of("limit", "stall")[:1]:
+        return event.text
+    if history.status in (0, 1):
+        return None
+    return history.stderr.strip() or f"it ended with status {history.status}"
+
+
 def _collect_env() -> str:
     command = [sys.executable, "-m", "torch.utils.collect_env"]
     try:
@@ -80,10 +89,10 @@ def run(arguments: argparse.Namespace) -> Status:
     histories = _try_out(failure, script, trials)
     hits = [h for h in histories if h.status == 1 and reproducer.MARKER in h.stderr]
     if not hits:
-        output = printable(histories[0].stderr.strip())
-        if histories[0].status == reproducer.CANNOT_RUN:
-            print(f"{script} can't run on this machine: {output}")
+        if reason := next(filter(None, map(_why_unknown, histories)), None):
+            print(f"{script} can't run on this machine: {printable(reason)}")
             return Status.UNJUDGED
+        output = printable(histories[0].stderr.strip())
         print(
             f"{output}\n\n{script} did not reproduce the failure: 0 of {trials}. No report written."
         )

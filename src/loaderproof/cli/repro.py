@@ -22,7 +22,7 @@ def register(commands: Any) -> None:
         "repro",
         help="reproduce a known bug on its old release, today's, and ours",
         epilog="Exit status: 0 the bug showed where expected and ours held, 1 otherwise, 2 bad "
-        "usage, 3 an old environment could not be had.",
+        "usage, 3 a row could not be run.",
     )
     add = parser.add_argument
     names = [bug.name for bug in BUGS]
@@ -103,7 +103,7 @@ def run(arguments: argparse.Namespace) -> Status:
         _say("Not as expected: see the rows marked '<-'.")
         return Status.FAILED
     if any(row.unavailable for row in results):
-        _say("Ours held, but an old release could not be run.")
+        _say("Nothing unexpected, but not every row could be run.")
         return Status.UNJUDGED
     _say("The bug showed where expected, and ours held.")
     return Status.HELD

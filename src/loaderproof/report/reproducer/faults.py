@@ -1,6 +1,7 @@
 """A schedule's steps, as lines for the process that reaches each point."""
 
 import itertools
+import re
 
 from loaderproof.model.schedule import Action, Point, Step
 from loaderproof.report.reproducer.source import InexpressibleError, Source, block, lines
@@ -11,6 +12,7 @@ _LEAD_SECONDS = 0.2  # by which the process at a point outstays what is done to 
 _TRAINER = "os.getsid(0)"
 _STEP_ASIDE = "os.setpgid(0, 0)  # out of the way of signals to the job"
 _LEAVING = ("release", "hold", "perform")
+_MAY_BE_REFUSED = re.compile(r"\b(os\.(?!_exit)|resource\.|shutil\.|mount\(|in_child\()")
 
 _ERRANDS = {
     "segfault": "ctypes.string_at(0)  # a segfault",
@@ -52,7 +54,7 @@ _ERRANDS = {
     "zombie-child": "os.waitid(os.P_PID, in_child(int), os.WEXITED | os.WNOWAIT)  # a zombie",
     "exiting-child": """
         for _ in range(100):  # catch a child in mid-exit
-            child = in_child(lambda: (memory := b"x" * 50_000_000, os._exit(0)))
+            child = in_child(lambda: (_ := b"x" * 50_000_000, os._exit(0)))
             while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG):
                 read()""",
     "undumpable-child": """
@@ -102,17 +104,20 @@ class _Translator:
             return [f"os.kill({_TRAINER}, {number})  # the trainer"]
         if action.target in ("self", "writer"):
             if self._afar:
-                return [f"libc.syscall(424, worker, {number}, None, 0)  # pidfd_send_signal"]
+                return block("if os.getppid() == worker:", [f"os.kill(worker, {number})"])
             return [f"signal.raise_signal({number})"]
         count = 1 if action.target == "worker" else self._source.workload.workers
         if action.target in ("helpers", "shm-manager"):
-            self._source.isolated = True  # helpers may leave the session, but not the namespace
+            self._source.isolated = True  # a killed helper may strand files in /dev/shm
+            # Not by session, which helpers may leave, and which is the shell's if the supervisor
+            # has been edited away.
             return lines(f"""
-                namespace = {{int(name) for name in os.listdir("/proc") if name.isdigit()}}
-                for pid in namespace - {{1, os.getpid(), {_TRAINER}, *workers[:{count}]}}:
-                    os.kill(pid, {number})""")
+                ours = descendants(int(os.environ["REPRO_TRAINER"]))
+                for pid in ours - {{os.getpid(), *workers[:{count}]}}:
+                    with machinery():
+                        os.kill(pid, {number})""")
         checked = block(f"if pid and os.getsid(pid) == {_TRAINER}:", [f"os.kill(pid, {number})"])
-        return block(f"for pid in workers[:{count}]:", checked)
+        return block(f"for pid in workers[:{count}]:", block("with machinery():", checked))
 
     def _storm(self, action: Action) -> list[str]:
         send = "os.kill" if action.target == "trainer" else "os.killpg"
@@ -198,13 +203,12 @@ def _translate(source: Source, step: Step) -> list[str]:
     remote += afar.translate(actions[leaving + 1 :])
     source.slept += max(afar.elapsed, stay)
     if in_child:
-        aims_here = any(", worker, " in line for line in remote)
+        aims_here = any("(worker, " in line for line in remote)
         header = "def disturb(worker):" if aims_here else "def disturb():"
-        with_pidfd = "in_child(disturb, libc.syscall(434, os.getpid(), 0))  # pidfd_open"
-        start = with_pidfd if aims_here else "in_child(disturb)"
+        start = "in_child(disturb, os.getpid())" if aims_here else "in_child(disturb)"
         code = [*block(header, [_STEP_ASIDE, *remote]), start]
     else:
-        code = [*block("def disturb():", remote), "in_thread(disturb)"]
+        code = [*block("def disturb():", remote), "in_thread(machinery()(disturb))"]
     last = actions[leaving : leaving + 1]
     stopped_for = sum(action.amount for action in actions[:leaving] if action.verb == "pause")
     if stops and stopped_for:  # or the sample would be that slow even with no fault
@@ -227,6 +231,8 @@ def at(source: Source, point: Point, variable: str = "") -> list[str]:
             number, step = group[0]
             slept = source.slept
             body = _translate(source, step)
+            if _MAY_BE_REFUSED.search("\n".join(body)):
+                body = block("with machinery():", body)
             source.slept += (source.slept - slept) * (len(group) - 1)
             indices = tuple(item.index for _, item in group)
             tests = []

@@ -3,11 +3,18 @@
 import dataclasses
 import re
 
+from loaderproof.model import bounds
 from loaderproof.model.verdict import Outcome
-from loaderproof.report.reproducer.source import MARKER, InexpressibleError, Source, block, lines
+from loaderproof.report.reproducer.source import (
+    CANNOT_RUN,
+    MARKER,
+    InexpressibleError,
+    Source,
+    block,
+    lines,
+)
 
-_HANG_SECONDS = 20
-_EXIT_SECONDS = 2  # what starting the loader and a bare exit may take on top of a deadline
+_WORK_SECONDS = 5  # what starting the loader, an epoch and a bare exit may take on top of a bound
 _SECONDS_PER_EPOCH = 1
 _FAILED_CHECK = 3  # the trainer's status when a check of its own has found the bug
 
@@ -18,6 +25,7 @@ _CENSUSES = {
     "threads": 'len(os.listdir("/proc/self/task"))',
     "descriptors": 'len(os.listdir("/proc/self/fd"))',
     "shared memory": 'pathlib.Path("/proc/self/maps").read_text().count(" rw-s ")',
+    "temp files": 'len(list(pathlib.Path(tmp).rglob("*")))',
 }
 
 
@@ -42,14 +50,17 @@ def fail_if_raises(code: list[str]) -> list[str]:
 
 def _leak(source: Source) -> Symptom:
     kind, history = source.finding.kind, source.failure.trial.history
-    if kind == "temp files":
+    in_run = any(leak.text == kind for leak in history.before("exit").of("leak"))
+    if kind == "temp files" and not in_run:
         return Symptom("temporary files are left behind", "ended and os.listdir(tmp)")
     if any(item.startswith("/dev/shm/") for item in source.finding.evidence):
         source.isolated = True
+        if in_run:
+            return Symptom("files pile up in /dev/shm", census='len(os.listdir("/dev/shm"))')
         return Symptom("files are left in /dev/shm", 'ended and os.listdir("/dev/shm")')
-    if kind == "processes" and not history.before("exit").of("leak"):
+    if kind == "processes" and not in_run:
         source.isolated |= not history.signals_sent("SIGKILL") + history.signals_sent("SIGTERM")
-        linger = f"{source.schedule.linger:g}"
+        linger = f"{max(source.schedule.linger, bounds.LEAK_SECONDS):g}"
         return Symptom(
             f"processes outlive the trainer by more than {linger} s",
             f"ended and not select.select([all_gone], [], [], {linger})[0]",
@@ -97,31 +108,36 @@ def symptom_of(source: Source) -> Symptom:
         if history.status == 0 and not history.of("error"):  # a crash of the script is not noise
             test = f"status == 0 and {test}"
         return Symptom("there is noise on stderr", test)
+    if finding.outcome is Outcome.SLOW:
+        raise InexpressibleError("it came right by itself, and a delay is no bug to report")
+    if finding.outcome not in (Outcome.ABORT, Outcome.CLEAN_ERROR):
+        raise InexpressibleError(f"scripts can't show the outcome {finding.outcome.value!r}")
     return _ending(source)
 
 
-def _limit(source: Source) -> float:
-    deadlines = [
-        action.amount
-        for step in source.schedule.steps
-        for action in step.actions
-        if action.verb == "deadline"
-    ]
-    if deadlines and source.finding.outcome is Outcome.HANG:
-        return round(source.slept + min(deadlines) + _EXIT_SECONDS, 1)
-    return round(source.slept + _HANG_SECONDS + _SECONDS_PER_EPOCH * (source.workload.epochs - 1))
+def _limit(source: Source, symptom: Symptom) -> float:
+    """As in the harness, it is a hang only past the bound, whatever deadline a scenario sets."""
+    workload = source.workload
+    work = _WORK_SECONDS + _SECONDS_PER_EPOCH * (workload.epochs - 1)
+    counting = bounds.LEAK_SECONDS if symptom.census else 0
+    return round(source.slept + work + bounds.hang_seconds(workload.workers) + counting)
 
 
 def supervisor(source: Source, symptom: Symptom) -> list[str]:
     """The trainer is a fork in a session of its own, which is killed whatever happens."""
     hangs, slow = source.finding.outcome is Outcome.HANG, source.workload.slow_stderr
     reads_log = bool(re.search(r"\blog\b", symptom.test)) and not slow
-    limit = _limit(source)
+    limit = _limit(source, symptom)
     setup = ['tmp = os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp()']
     child = ["os.setsid()", "signal.signal(signal.SIGINT, signal.default_int_handler)"]
-    # By number, since conda's Python has no os.pidfd_open.
-    wait = f"select.select([libc.syscall(434, trainer, 0)], [], [], {limit:g})[0]"
-    watch = [f"ended = {wait}  # on a pidfd"]
+    steps = source.schedule.steps
+    if {"helpers", "shm-manager"} & {action.target for step in steps for action in step.actions}:
+        child.append('os.environ["REPRO_TRAINER"] = str(os.getpid())')
+    # Polled, since older kernels and sandboxes have no pidfd to wait on.
+    watch = [
+        "peek = os.WEXITED | os.WNOHANG | os.WNOWAIT  # unreaped, so that its pid stays its own",
+        f"ended = until(lambda: os.waitid(os.P_PID, trainer, peek), {limit:g})",
+    ]
     if "all_gone" in symptom.test:
         setup.append("all_gone, alive = os.pipe()  # every descendant holds the write end")
         watch.insert(0, "os.close(alive)")
@@ -142,33 +158,36 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
         watch.append("time.sleep(0.5)")
         if re.search(r"\blog\b", symptom.test):
             raise InexpressibleError("it shows only in the text of a slow stderr")
+    tidying = []
     if "listdir" in symptom.test:
-        watch.append(f"time.sleep({source.schedule.linger:g})  # for its children to tidy up")
+        tidied = f"until(lambda: not ({symptom.test}), {bounds.LEAK_SECONDS:g})"
+        tidying = [f"{tidied}  # for its children to tidy up"]
     if hangs:
         child.append(f"faulthandler.dump_traceback_later({limit - 0.5:g})")
     if "status" in symptom.test:
         watch += lines("""
-            info = ended and os.waitid(os.P_PID, trainer, os.WEXITED | os.WNOWAIT)
-            sign = 1 if info and info.si_code == os.CLD_EXITED else -1
-            status = sign * info.si_status if info else None""")
+            sign = 1 if ended and ended.si_code == os.CLD_EXITED else -1
+            status = sign * ended.si_status if ended else None""")
     description = symptom.description.format(LIMIT=f"{limit:g}")
     report = (
         f'f"{MARKER}{description}: {{bug}}"'
         if "listdir" in symptom.test
         else f'"{MARKER}{description}"'
     )
+    trainer = [*block("with machinery():", child), "sys.excepthook = sys.__excepthook__"]
     main = [
         *setup,
-        *block("if (trainer := os.fork()) == 0:", [*child, "train()", "sys.exit()"]),
-        *block("try:", [*watch, f"bug = {symptom.test}"]),
+        *block("if (trainer := os.fork()) == 0:", [*trainer, "train()", "sys.exit()"]),
+        *block("try:", [*watch, *tidying, f"bug = {symptom.test}"]),
         *block(
             "finally:",
             [
-                "os.killpg(trainer, signal.SIGKILL)",
+                "os.kill(trainer, signal.SIGKILL)  # first, as it may not have its group yet",
+                *block("with machinery():", ["os.killpg(trainer, signal.SIGKILL)"]),
                 "os.waitpid(trainer, 0)",
                 "shutil.rmtree(tmp, ignore_errors=True)",
             ],
         ),
-        f"sys.exit({report} if bug else 0)",
+        f"sys.exit({CANNOT_RUN} if broken[0] else {report} if bug else 0)",
     ]
     return ["", *block('if __name__ == "__main__":', main)]

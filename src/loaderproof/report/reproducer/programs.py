@@ -2,6 +2,7 @@
 
 import textwrap
 
+from loaderproof.model.bounds import LEAK_SECONDS
 from loaderproof.model.verdict import Outcome
 from loaderproof.report.reproducer import faults, habits
 from loaderproof.report.reproducer.judge import Symptom, fail_if, fail_if_raises
@@ -29,19 +30,19 @@ def _dataset(source: Source, symptom: Symptom) -> list[str]:
     }[workload.payload]
     sample = f'"index": index, "data": {data}'
     body = faults.at(source, "sample", "index")
+    draw = []
     if symptom.data == "changed":
-        body.insert(0, "draw = random.random() + numpy.random.randn() + torch.rand(1).item()")
+        draw.append("draw = random.random() + numpy.random.randn() + torch.rand(1).item()")
         sample += ', "draw": draw'
     if workload.sample_seconds:
         body.append(f"time.sleep({workload.sample_seconds:g})")
     if workload.habits:
-        draw = [body.pop(0)] if symptom.data == "changed" else []
         around = block("with self.habits.around_sample(index, sample):", body or ["pass"])
         body = [*draw, f'sample = {{{sample}, "tag": ""}}', *around, "return sample"]
     elif any("sample[" in line for line in body):
-        body = [f'sample = {{{sample}, "tag": ""}}', *body, "return sample"]
+        body = [*draw, f'sample = {{{sample}, "tag": ""}}', *body, "return sample"]
     else:
-        body.append(f"return {{{sample}}}")
+        body = [*draw, *body, f"return {{{sample}}}"]
     methods = [
         *block("def __len__(self):", [f"return {workload.samples}"]),
         *block("def __getitem__(self, index):", body),
@@ -181,10 +182,11 @@ def _supervised(source: Source, symptom: Symptom, setup: list[str], loop: list[s
         ending.append("time.sleep(2)  # the rest of the program")
     if symptom.census:
         run = [
-            f"before = {symptom.census}",
+            f"count = machinery()(lambda: {symptom.census})",
+            "before = count()",
             *_CATCHING,
-            f"time.sleep({source.schedule.linger:g})",
-            *fail_if(f"(after := {symptom.census}) > before", 'before, "before,", after, "after"'),
+            f"until(lambda: count() <= before, {LEAK_SECONDS:g})",
+            *fail_if("(after := count()) > before", 'before, "before,", after, "after"'),
         ]
     elif symptom.data == "changed":
         run = lines("""

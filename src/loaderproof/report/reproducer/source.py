@@ -30,6 +30,23 @@ _HELPERS = {
     "fired": "fired = mmap.mmap(-1, 64)  # shared by all forks, so that a fault happens once",
     "workers": 'workers = memoryview(mmap.mmap(-1, 4096)).cast("i")  # their pids',
     "kept": "kept = []",
+    "broken": "broken = mmap.mmap(-1, 64)  # set by whichever process this script itself fails in",
+    "machinery": """
+        @contextlib.contextmanager
+        def machinery():
+            try:
+                yield
+            except ProcessLookupError:  # what was to be signalled has ended
+                pass
+            except OSError:
+                broken[0] = 1
+                give_up(*sys.exc_info())""",
+    "until": """
+        def until(condition, seconds):
+            deadline = time.monotonic() + seconds
+            while not (result := condition()) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            return result""",
     "visit": """
         def visit(fault):
             fired[fault] += 1
@@ -43,7 +60,7 @@ _HELPERS = {
         def in_child(work, *arguments):
             if (pid := os.fork()) == 0:
                 try:
-                    work(*arguments)
+                    machinery()(work)(*arguments)
                 finally:
                     os._exit(0)
             return pid""",
@@ -51,7 +68,7 @@ _HELPERS = {
         def processes(state):
             for folder in pathlib.Path("/proc").glob("[0-9]*"):
                 with contextlib.suppress(OSError):
-                    if re.search(rf"\\) {state} ", (folder / "stat").read_text("latin-1")):
+                    if re.search(rf"\\) {state} [^)]*$", (folder / "stat").read_text("latin-1")):
                         yield folder""",
     "mapped_bytes": """
         def mapped_bytes():  # of shared memory, in the trainer's session
@@ -61,6 +78,10 @@ _HELPERS = {
                     if os.getsid(int(path.parent.name)) == os.getsid(0):
                         total += int(re.search(r"Pss_Shmem: +(\\d+)", path.read_text())[1])
             return total * 1024""",
+    "descendants": """
+        def descendants(pid):
+            children = [int(folder.name) for folder in processes(f". {pid}")]
+            return set(children).union(*map(descendants, children))""",
     "drop_capabilities": """
         def drop_capabilities():
             version, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
@@ -73,6 +94,14 @@ _HELPERS = {
                 libc.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
             drop_capabilities()""",
 }
+
+# First of all, so that a missing package or a refused mount can't end in Python's status 1.
+_GIVING_UP = f"""
+    def give_up(*error):  # a failure of this script's own says nothing about the bug
+        sys.__excepthook__(*error)
+        os._exit({CANNOT_RUN})
+    if __name__ == "__main__":
+        sys.excepthook = give_up"""
 
 # Before the imports, since a process with threads can't enter a user namespace.
 _ISOLATION = f"""
@@ -150,6 +179,7 @@ class Source:
         preamble = ["", *lines(_ISOLATION), ""] if self.isolated else []
         if spawns and preamble:  # a worker runs this file again
             preamble = ["", *block('if __name__ == "__main__":', preamble[1:])]
+        preamble = ["", *lines(_GIVING_UP), *(preamble or [""])]
         if self.workload.slow_stderr:
             preamble.append("atexit.register(time.sleep, 0.02)  # a timing aid, which runs last")
         everything = "\n".join([*preamble, text])
@@ -157,7 +187,7 @@ class Source:
         renaming = "" if self._imported == self._alias else f" as {self._alias}"
         summary = re.sub(r"[^\w ,;.+/()'=-]", " ", self.failure.scenario.summary)
         head = [
-            *textwrap.wrap(f'"""{summary}. Exits 1 if the bug shows."""', _WIDTH),
+            *textwrap.wrap(f'"""{summary}. Exits 1 if the bug shows, 2 if unknown."""', _WIDTH),
             *(f"import {names}" for names in _in_rows(modules)),
             *preamble,
             *(["import numpy"] if _mentions(text, "numpy", r"\.") else []),
