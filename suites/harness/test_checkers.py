@@ -15,6 +15,7 @@ FAULTY = scenario("test/faulty", "", after_batch(1, kill("worker")), batches=2, 
 FAULT = Event("fault", details=("SIGKILL", "worker"))
 CTRL_C = Event("fault", details=("SIGINT", "group"))
 ERROR, DONE, EXITING, INTERRUPTED = map(Event, ("error", "done", "exiting", "interrupted"))
+LATE = Event("late", numbers=(5000,))
 SWALLOWED = "Exception ignored in atexit callback\nKeyboardInterrupt:\n"
 
 
@@ -44,6 +45,13 @@ def status(code):
         ([CTRL_C, DONE, EXITING, status(0)], SWALLOWED, ["lost interrupt", "noise"]),
         ([DONE, EXITING, CTRL_C, status(0)], SWALLOWED, []),
         ([CTRL_C, INTERRUPTED, EXITING, status(-6)], "", ["abort"]),
+        ([FAULT, LATE, DONE, status(0)], "", ["slow"]),
+        ([FAULT, ERROR, LATE, DONE, status(0)], "", ["clean error", "slow"]),
+        ([FAULT, LATE, Event("stall")], "", ["hang"]),
+        ([Event("missed"), LATE, DONE, status(0)], "", ["unknown", "slow"]),
+        ([FAULT, Event("cut"), DONE, status(0)], "one long line\n", ["noise"]),
+        ([FAULT, ERROR, Event("limit"), status(-9)], "Exception in thread", ["unknown"]),
+        ([Event("bad-data"), Event("limit")], "", ["wrong data", "unknown"]),
     ],
 )
 def test_verdict(events, stderr, expected):
@@ -58,6 +66,14 @@ def test_deadline_counts_idle_time_and_bounds_busy_time():
     for now, passed in [(Moment(0.9, 31), False), (Moment(1.1, 1.1), True), (Moment(0, 33), True)]:
         clock.now = now
         assert clock.has_passed(1, start) == passed
+
+
+def test_grace_is_for_idle_time_only():
+    clock, start = Clock(floor=1), Moment(0, 0)
+    clock.end_warm_up()
+    for now, passed in [(Moment(20, 45), False), (Moment(22, 22), True), (Moment(0, 27), True)]:
+        clock.now = now
+        assert clock.has_passed(1, start, grace=20) == passed
 
 
 def test_every_scenario_survives_json():

@@ -1,6 +1,7 @@
 """What is not a defect is not reported as one, and what proves nothing is not a pass."""
 
 import contextlib
+import functools
 import os
 import re
 
@@ -11,6 +12,7 @@ from loaderproof import scenarios
 from loaderproof.harness.runner import Runner
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
+from loaderproof.report import scorecard
 from loaderproof.scenarios.vocabulary import (
     AWAIT_STUCK,
     after_batch,
@@ -64,6 +66,41 @@ def test_resource_tracker_that_a_fork_of_the_trainer_keeps_alive_is_no_leak(runn
     assert result.outcome is Outcome.RECOVERED
 
 
+def test_what_comes_right_late_is_slow_and_is_shown_with_its_time(runner):
+    cases = [
+        ("waits_three_seconds", "shutdown/break-on-slow-sample", 2, "to get past the loader"),
+        ("pauses_for_ten_seconds", "data/batches-kept", 7, "no progress"),
+        ("has_a_helper_that_leaves_late", "data/batches-kept", 3, "processes and threads stayed"),
+    ]
+    work = [functools.partial(run, runner, subject, name) for subject, name, _, _ in cases]
+    for result, (_, _, prompt, words) in zip(runner.in_order(work, 2), cases, strict=True):
+        (finding,) = result.worst.findings
+        assert finding.outcome is Outcome.SLOW
+        assert finding.seconds > prompt
+        assert words in finding.summary
+        assert re.fullmatch(r"slow \(\d+\.\d s\)", scorecard.label(result))
+        assert not result.failures("safety") + result.failures("recovery")
+
+
+@pytest.mark.parametrize(
+    ("subject", "name"),
+    [
+        ("removes_its_file_at_exit", "data/two-epochs"),
+        ("has_a_standing_helper", "kill/helpers"),
+        ("leaves_a_semaphore_to_the_tracker", "kill/trainer-workers-idle"),
+    ],
+)
+def test_what_python_tidies_up_or_the_fault_itself_leaves_is_no_finding(runner, subject, name):
+    assert run(runner, subject, name).worst.findings == ()
+
+
+def test_files_that_pile_up_are_a_leak_although_exit_removes_them(runner):
+    subject = Subject("loader", "fixtures.fair_loaders:removes_its_file_at_exit")
+    often = scenario("test/often", "", recreate=True, epochs=100, batches=1, linger=0.1)
+    (finding,) = runner.run_trial(subject, often, 0).findings
+    assert finding.summary == "temp files: 100 left after the loop"
+
+
 @pytest.mark.parametrize(
     "step",
     [
@@ -103,6 +140,7 @@ def test_without_namespaces_mount_faults_are_unknown_and_the_rest_runs():
         ("signal/term-in-checkpoint", Outcome.ABORT),
         ("kill/worker-mid-write-off-main-thread", Outcome.HANG),
         ("kill/trainer-worker-mid-write", Outcome.LEAK),
+        ("kill/trainer-workers-idle", Outcome.SLOW),
         ("shutdown/ctrl-c-while-forking", Outcome.LOST_INTERRUPT),
     ],
 )

@@ -2,17 +2,25 @@
 
 import io
 import json
+import os
 import re
 import shlex
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from fixtures.checks import ROOT
+from fixtures.checks import ROOT, run_python
 from loaderproof import checkers
+from loaderproof.checkers.command import without_usual_delays
 from loaderproof.cli import main
+from loaderproof.harness.limits import Limits
+from loaderproof.harness.runner import Runner
 from loaderproof.model.history import Event, History
+from loaderproof.model.schedule import Schedule, Subject
 from loaderproof.model.verdict import Outcome
+from loaderproof.model.workload import Workload
 from loaderproof.scenarios import commands
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
@@ -66,6 +74,57 @@ def test_program_that_cannot_be_judged_gets_a_message_and_no_pass(capsys, comman
     out, err = capsys.readouterr()
     assert out == ""
     assert re.search(complaint, err)
+
+
+def run_shell(runner, line):
+    """A program that needs no torch, and so is quick."""
+    subject = Subject("command", shlex.join(["sh", "-ec", line]))
+    return runner.run_command(subject, Schedule(Workload()), 0, floor=1, patience=0)
+
+
+def test_program_sees_what_is_staged_in_dev_shm_and_cannot_harm_it(runner, namespaces):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        for name in ("data", "changed", "removed"):
+            Path(folder, name).write_text(name)
+        line = f"cd {folder}; cat data >&2; echo more >>changed; rm removed; touch ../new-$$"
+        history = run_shell(runner, line)
+        files = {path.name: path.read_text() for path in Path(folder).iterdir()}
+    assert (history.status, history.stderr) == (0, "data")
+    assert files == {name: name for name in ("data", "changed", "removed")}
+    assert [leak.details for leak in history.of("leak")] == [("/dev/shm/new-2",)]
+
+
+def test_program_sees_what_is_staged_in_its_tmpdir(tmp_path):
+    (tmp_path / "data").write_text("staged")
+    line = 'cat "$TMPDIR/data" >&2; exit 7'
+    arguments = ["-m", "loaderproof", "check", "--yes", "--", "sh", "-c", line]
+    done = run_python(*arguments, env={**os.environ, "TMPDIR": str(tmp_path)})
+    assert "| staged" in done.stderr
+    assert (tmp_path / "data").read_text() == "staged"
+
+
+def test_program_may_have_hundreds_of_processes(runner):
+    line = 'for n in $(seq 300); do sleep 600 & all="$all $!"; done; sleep 1; kill $all; wait'
+    history = run_shell(runner, line)
+    assert (history.status, history.of("limit", "leak")) == (0, [])
+
+
+def test_program_that_meets_a_limit_is_unknown_and_is_told_which(monkeypatch, capsys):
+    monkeypatch.setattr(Runner, "limits", Limits(seconds=0.5))
+    assert main(["check", "--yes", "--only", "kill/worker-idle", "--", "sleep", "600"]) == 3
+    out = capsys.readouterr().out
+    assert row(out, "kill/worker-idle") == ["unknown"]
+    assert "with no fault, the harness ended the trial at its limit of 0.5 s" in out
+
+
+def test_delay_that_a_program_always_has_is_not_slow():
+    def delays(milliseconds):
+        usual = History((Event("late", numbers=(4000,)),))
+        history = History((Event("late", numbers=(milliseconds,)),))
+        return without_usual_delays(history, [usual]).of("late")
+
+    assert not delays(4300)
+    assert delays(9000)
 
 
 class Terminal(io.StringIO):

@@ -18,6 +18,7 @@ from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.schedule import Action, Scenario, Subject
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import terminal
+from loaderproof.scenarios import vocabulary
 from loaderproof.search import sweeping
 
 _OURS = {
@@ -66,6 +67,11 @@ def _needs() -> list[_Need]:
             _scenario("kill/worker-mid-write"),
             _users(lambda action: action.what == "blocked write"),
             "Add CAP_SYS_PTRACE, or set kernel.yama.ptrace_scope to 0 or 1",
+        ),
+        _Need(
+            "a pipe of packets",
+            vocabulary.scenario("doctor/slow-stderr", "", batches=2, slow_stderr=True),
+            ", ".join(s.name for s in scenarios.CATALOGUE if s.schedule.workload.slow_stderr),
         ),
         _Need(
             "ptrace",

@@ -64,7 +64,7 @@ class Meter:
         """The limit that the trial has gone past, if there is one."""
         limits = self._limits
         if seconds > limits.seconds:
-            return f"{limits.seconds:.0f} s"
+            return f"{round(limits.seconds, 1):g} s"
         if len(living) > limits.processes:
             return f"{limits.processes} processes"
         if (began := time.monotonic()) < self._next_look:

@@ -48,23 +48,22 @@ def _what_decides_the_stream(workload: Workload) -> object:
 
 
 class Runner:
-    """``limits`` takes the place of the usual ones, in every trial."""
+    limits: Limits | None = None  # in place of the usual ones, for every trial
 
-    def __init__(self, *, namespaces: bool = True, limits: Limits | None = None) -> None:
+    def __init__(self, *, namespaces: bool = True) -> None:
         if sys.platform != "linux":
             raise SubjectError(f"faults can be injected only on Linux, not on {sys.platform}")
         self._launcher = Launcher(namespaces=namespaces)
         self._floors: dict[Subject, float] = {}
         self._controls: dict[tuple[Subject, object, int], History] = {}
         self._admitting = threading.Lock()
-        self._limits = limits
         self._thread = threading.local()  # has ``slots`` in the threads of ``in_parallel``
 
     def close(self) -> None:
         self._launcher.close()
 
     def _launch(self, spec: TrialSpec, limits: Limits) -> History:
-        limits = (self._limits or limits).within_what_is_free()
+        limits = (self.limits or limits).within_what_is_free()
         slots: Slots | None = getattr(self._thread, "slots", None)
         if slots is None or spec.schedule is None:  # others wait for an admission, slots in hand
             return self._launcher.run(spec, limits, lambda: None)

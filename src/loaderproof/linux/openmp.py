@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from loaderproof.linux.libc import libc
 
 FILE_PREFIX = "__KMP_REGISTERED_LIB_"
+_FOLDER = "/dev/shm"
 _AT_FORK = "KMP_INIT_AT_FORK"
 
 
@@ -29,10 +30,11 @@ def _holds(address: int, value: int) -> bool:
 
 
 def remove_own_file() -> None:
-    """A process in another pid namespace may have our pid and share /dev/shm, so the name is no
-    proof. The runtime writes "ADDRESS-VALUE-LIBRARY" into the file, for a variable of its own.
+    """Remove it only if it is ours: in another pid namespace, a stranger may have our pid.
+
+    The runtime writes "ADDRESS-VALUE-LIBRARY" into the file, for a variable of its own.
     """
-    path = f"/dev/shm/{FILE_PREFIX}{os.getpid()}_{os.getuid()}"
+    path = f"{_FOLDER}/{FILE_PREFIX}{os.getpid()}_{os.getuid()}"
     with contextlib.suppress(OSError, ValueError):
         with open(path, "rb") as file:
             address, value, _ = file.read(1024).split(b"-", 2)
