@@ -102,3 +102,22 @@ def test_our_own_baseline_asks_for_the_best_in_every_scenario():
     # Waiting out the grace for a sample that never ends is the best that can be done.
     listed = {name: ", ".join(e.symptoms - {"slow"}) or "recovered" for name, e in baseline.items()}
     assert listed == best
+
+
+@pytest.mark.usefixtures("shared_zygote")
+def test_regression_on_top_of_torch_is_confirmed_against_its_baseline(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(
+        "import tempfile, torch\n"
+        "def Loader(*args, **kwargs):\n"
+        "    tempfile.mkdtemp()\n"
+        "    return torch.utils.data.DataLoader(*args, **kwargs)\n"
+    )
+    Path("b.toml").write_text(
+        'format = "loaderproof-baseline"\nversion = 2\n[scenarios]\n'
+        '"data/two-epochs" = "recovered (30 of 30)"\n"kill/worker-stopped" = "hang"\n'
+    )
+    assert main(["check", "--loader=mine:Loader", "--baseline=b.toml", "--only=data/two-*"]) == 1
+    assert "leak: temp files in 5 of 5 trials" in capsys.readouterr().out

@@ -19,7 +19,7 @@ _CLEAN, _STEADY, _VARIED = 4, 6, 12  # trials
 _MANY_EPOCHS = 50
 
 
-def _is_costly(scenario: Scenario) -> bool:
+def is_costly(scenario: Scenario) -> bool:
     """It imports torch afresh, or starts hundreds of workers."""
     workload = scenario.schedule.workload
     is_cold = scenario.schedule.cold or workload.start_method != "fork"
@@ -39,7 +39,7 @@ class _Case:
         courses = {frozenset(symptoms_of(each) - {SLOW}) for each in self.trials}
         is_clean = all(each.outcome in (Outcome.RECOVERED, Outcome.SLOW) for each in self.trials)
         wanted = _VARIED if len(courses) > 1 else _CLEAN if is_clean else _STEADY
-        self.wanted = wanted // 2 if _is_costly(self.scenario) else wanted
+        self.wanted = wanted // 2 if is_costly(self.scenario) else wanted
         if all(is_out_of_reach(t) or t.outcome is Outcome.NOT_APPLICABLE for t in self.trials):
             self.wanted = 1
 
