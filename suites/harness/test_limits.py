@@ -69,7 +69,7 @@ def test_fault_in_every_epoch_is_no_endless_retry(runner):
             {
                 "job/memory.max": 4 * GIB,
                 "job/memory.current": 3 * GIB,
-                "job/memory.stat": f"inactive_file {GIB}",
+                "job/memory.stat": f"inactive_file {GIB // 2}\nactive_file {GIB // 2}",
             },
             2 * GIB,
         ),

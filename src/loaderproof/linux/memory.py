@@ -5,18 +5,21 @@ from pathlib import Path
 from loaderproof.linux import cgroup
 from loaderproof.linux.procfs import ProcFS
 
-# The limit, the usage, and the line of memory.stat for the cache that can be dropped: v2, then v1.
+# The limit, the usage, and how the lines of memory.stat begin: v2, then v1.
 _CGROUP_FILES = (
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ("memory.max", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
 
 
 def _room_in(folder: Path) -> int | None:
-    for limit_file, usage_file, cache_line in _CGROUP_FILES:
+    for limit_file, usage_file, prefix in _CGROUP_FILES:
         limit, usage = cgroup.number(folder / limit_file), cgroup.number(folder / usage_file)
         if limit is not None and usage is not None:
-            return max(limit - usage + cgroup.fields(folder / "memory.stat").get(cache_line, 0), 0)
+            # Cached files fill any cgroup in time, and are dropped when the room is needed.
+            stat = cgroup.fields(folder / "memory.stat")
+            cache = sum(stat.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+            return max(limit - usage + cache, 0)
     return None
 
 
