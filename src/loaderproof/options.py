@@ -19,16 +19,20 @@ def _is_seconds(value: object) -> bool:
 @dataclasses.dataclass(frozen=True)
 class Options:
     max_retries: int = 3
-    shutdown_timeout: float = 0.5
+    shutdown_timeout: float | None = None
     stall_timeout: float | None = None
     replace_bad_samples: int = 0
     restart_streams: bool = False
 
     def __post_init__(self) -> None:
-        stall = self.stall_timeout
+        shutdown, stall = self.shutdown_timeout, self.stall_timeout
         for name, is_valid, expected in (
             ("max_retries", _is_count(self.max_retries), "an integer of 0 or more"),
-            ("shutdown_timeout", _is_seconds(self.shutdown_timeout), "a finite number of seconds"),
+            (
+                "shutdown_timeout",
+                shutdown is None or _is_seconds(shutdown),
+                "a finite number of seconds, or None",
+            ),
             (
                 "stall_timeout",
                 stall is None or (_is_seconds(stall) and stall > 0),

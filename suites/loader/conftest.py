@@ -4,6 +4,9 @@ import re
 import psutil
 import pytest
 
+from loaderproof.linux import blocking
+from loaderproof.linux.procfs import ProcFS
+
 
 @pytest.fixture(autouse=True)
 def _no_process_is_left():
@@ -13,3 +16,9 @@ def _no_process_is_left():
     new = set(psutil.Process().children()) - before
     servers = re.compile("resource_tracker|forkserver")  # started once
     assert [p for p in new if p.status() == "zombie" or not servers.search(str(p.cmdline()))] == []
+
+
+@pytest.fixture
+def visible_system_calls():
+    if not ProcFS().read("self/syscall") or blocking._FUTEX_CALL is None:
+        pytest.skip("/proc/PID/syscall can't be read or understood here")

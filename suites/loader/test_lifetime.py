@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -56,14 +55,15 @@ def test_idle_workers_exit_normally():
 def test_dropping_the_iterator_kills_a_busy_worker_without_a_collection():
     gc.disable()
     try:
-        worker = next(iter(DataLoader(Made(3, blocking_after_first), None, num_workers=1)))
+        dataset = Made(3, blocking_after_first)
+        worker = next(iter(DataLoader(dataset, None, num_workers=1, shutdown_timeout=0)))
         assert not psutil.pid_exists(worker)
     finally:
         gc.enable()
 
 
 def test_close_from_another_thread_ends_a_wait():
-    loader = DataLoader(Made(3, blocking_after_first), None, num_workers=1)
+    loader = DataLoader(Made(3, blocking_after_first), None, num_workers=1, shutdown_timeout=0)
     batches = iter(loader)
     next(batches)
     closer = threading.Thread(target=loader.close)
@@ -93,25 +93,6 @@ def test_loader_can_be_pickled_while_it_is_in_use():
     loader = DataLoader(range(4), None, num_workers=1)
     batches = iter(loader)
     assert list(pickle.loads(pickle.dumps(loader))) == list(batches)
-
-
-def test_workers_do_not_run_the_trainers_handlers_nor_pass_on_ignored_signals():
-    def make(_):
-        signal.raise_signal(signal.SIGTERM)
-        signal.raise_signal(signal.SIGINT)
-        status = subprocess.check_output(["cat", "/proc/self/status"], text=True)
-        masks = [
-            line.split()[1] for line in status.splitlines() if line[:6] in ("SigBlk", "SigIgn")
-        ]
-        return [
-            int(mask, 16) & (1 << signal.SIGINT - 1 | 1 << signal.SIGTERM - 1) for mask in masks
-        ]
-
-    previous = signal.signal(signal.SIGTERM, lambda *_: os._exit(9))
-    try:
-        assert list(DataLoader(Made(1, make), None, num_workers=1, max_retries=0)) == [[0, 0]]
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def test_postponed_handler_runs_once_after_the_block():

@@ -1,5 +1,6 @@
 import ctypes
 import itertools
+import math
 import multiprocessing
 import os
 import random
@@ -11,11 +12,13 @@ import psutil
 import pytest
 import torch
 
+from fixtures import datasets
 from fixtures.checks import wait_until
 from fixtures.datasets import Made, Tripwire
 from loaderproof import DataLoader
 from loaderproof.linux import blocking
 from loaderproof.linux.procfs import ProcFS
+from loaderproof.loader import indexed
 
 
 def plain(dataset, **options):
@@ -133,7 +136,29 @@ def from_module():
     return MODULE_GENERATOR.random()
 
 
-@pytest.mark.parametrize("draw", [Lazy(), from_module], ids=["made on first use", "module's"])
+class ThroughAMethod:
+    def __call__(self):
+        return [self._draw() for _ in range(2)]
+
+    def _draw(self):
+        return MODULE_GENERATOR.random()
+
+
+def from_another_module():
+    return datasets.GENERATOR.random()
+
+
+OUT_OF_SIGHT = {
+    "made on first use": Lazy(),
+    "module's": from_module,
+    "another module's": from_another_module,
+    "a method's": ThroughAMethod(),
+    "bound method": random.Random(1).random,
+    "the C library's": ctypes.CDLL(None).rand,
+}
+
+
+@pytest.mark.parametrize("draw", OUT_OF_SIGHT.values(), ids=OUT_OF_SIGHT)
 def test_generators_out_of_plain_sight_are_restored_too(caplog, draw):
     def stream(tripwire):
         torch.manual_seed(0)
@@ -141,11 +166,41 @@ def test_generators_out_of_plain_sight_are_restored_too(caplog, draw):
 
     assert stream(Tripwire([6])) == stream(Tripwire([]))
     (warning,) = caplog.messages
-    assert warning.endswith("Replacing it and redoing its work.")
+    assert "one earlier batch came out the same" in warning
 
 
-@pytest.mark.parametrize("draw", [itertools.count().__next__, random.SystemRandom().random])
-def test_state_that_cannot_be_restored_is_owned_up_to_in_the_warning(caplog, draw):
+def test_state_that_only_some_samples_use_is_not_passed_off_as_restored(caplog):
+    count, tripwire = itertools.count(1), Tripwire([6])
+    samples = list(plain(Made(9, lambda i: next(count) if tripwire.touch(i) % 4 == 3 else 0)))
+    assert samples == [0, 0, 0, 1, 0, 0, 0, 1, 0]  # with no fault, the second 1 would be 2
+    (warning,) = caplog.messages
+    assert "other state, which that batch did not use, later samples may differ" in warning
+
+
+@pytest.mark.parametrize("sampler", [range(30), [0, 1, 0, 1, 0, 9, 1, 20, 0]])
+def test_state_that_shows_in_the_check_is_brought_up_to_date_by_a_replay(
+    caplog, monkeypatch, sampler
+):
+    for limit in ("_QUICK_CANARY_SECONDS", "_MAX_REPLAY_SECONDS"):  # however busy the machine is
+        monkeypatch.setattr(indexed, limit, math.inf)
+
+    def epochs(tripwire):
+        torch.manual_seed(0)
+        count = itertools.count()
+        dataset = Made(30, lambda i: [i, tripwire.touch(next(count)), random.random()])
+        loader = plain(dataset, sampler=sampler, persistent_workers=True)
+        return list(loader) + list(loader), loader.stats.respawns
+
+    kills = [5, 8, len(sampler), len(sampler) + 4]
+    assert epochs(Tripwire(kills)) == (epochs(Tripwire([]))[0], 4)
+    assert ["batches were made again" in warning for warning in caplog.messages] == [True] * 4
+
+
+@pytest.mark.parametrize("limit", ["ledger._MAX_HISTORY_BYTES", "indexed._MAX_REPLAY_SECONDS", ""])
+def test_state_that_cannot_be_restored_is_owned_up_to_in_the_warning(caplog, monkeypatch, limit):
+    draw = itertools.count().__next__ if limit else random.SystemRandom().random
+    if limit:
+        monkeypatch.setattr(f"loaderproof.loader.{limit}", 0)
     tripwire = Tripwire([6])
     samples = list(plain(Made(9, lambda i: [tripwire.touch(i), draw()])))
     assert [index for index, _ in samples] == list(range(9))
@@ -221,7 +276,7 @@ def test_slow_canary_waits_for_the_lost_work_and_changes_nothing(caplog):
     assert fetched[:5] == [0, 1, 2, 3, 4]
     assert 1 in fetched[5:]
     (warning,) = caplog.messages
-    assert warning.endswith("Replacing it and redoing its work.")
+    assert "one earlier batch came out the same" in warning
 
 
 @pytest.mark.parametrize("prefetch", [1, 2, 20])
@@ -242,7 +297,7 @@ def test_canary_that_the_end_cuts_off_is_owned_up_to(caplog):
         return killed.touch(index)
 
     assert list(plain(Made(4, make), shutdown_timeout=0)) == [0, 1, 2, 3]
-    (warning,) = caplog.messages
+    warning = caplog.messages[-1]
     assert "killed by SIGKILL" in warning
     assert "loading ended before" in warning
 

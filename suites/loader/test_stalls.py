@@ -15,8 +15,6 @@ import torch
 from fixtures.checks import run_python
 from fixtures.datasets import Dealt, Made
 from loaderproof import DataLoader
-from loaderproof.linux import blocking
-from loaderproof.linux.procfs import ProcFS
 from loaderproof.loader import watchdog
 
 
@@ -24,12 +22,6 @@ def stuck_holding_the_gil(index):
     while index == 3:
         ctypes.PyDLL(None).pause()
     return index
-
-
-@pytest.fixture
-def visible_system_calls():
-    if not ProcFS().read("self/syscall") or blocking._FUTEX_CALL is None:
-        pytest.skip("/proc/PID/syscall can't be read or understood here")
 
 
 @pytest.mark.parametrize(
@@ -43,7 +35,7 @@ def visible_system_calls():
 def test_timeout_names_the_worker_its_sample_and_its_stack(dataset, place):
     pattern = f"(?s)timed out after 2 seconds.*{place}.*line \\d+ in stuck_holding_the_gil"
     with pytest.raises(RuntimeError, match=pattern) as caught:
-        list(DataLoader(dataset, 2, num_workers=2, timeout=2))
+        list(DataLoader(dataset, 2, num_workers=2, timeout=2, shutdown_timeout=0))
     assert "loaderproof/loader" not in str(caught.value)
 
 
@@ -86,6 +78,18 @@ def test_stall_timeout_replaces_the_worker(caplog):
     ]
     assert "stalled for more than stall_timeout=1 s in the sample at index 2" in caplog.text
     assert "in flaky_read" in caplog.text
+
+
+def test_stalled_worker_unwinds_before_it_is_replaced():
+    lock, first_try = multiprocessing.Lock(), multiprocessing.Semaphore(1)
+
+    def flaky_read(index):
+        with lock:
+            while first_try.acquire(False):
+                time.sleep(600)
+        return index
+
+    assert list(DataLoader(Made(2, flaky_read), None, num_workers=1, stall_timeout=1)) == [0, 1]
 
 
 def test_sample_that_always_stalls_becomes_an_error():
@@ -137,4 +141,4 @@ def test_worker_that_has_no_stack_to_give_is_still_named():
         os.read(os.pipe()[0], 1)
 
     with pytest.raises(RuntimeError, match=r"is held up in the sample at index 0\.$"):
-        list(DataLoader(Made(1, deaf), num_workers=1, timeout=2))
+        list(DataLoader(Made(1, deaf), num_workers=1, timeout=2, shutdown_timeout=0))

@@ -113,7 +113,8 @@ def test_stream_resumes_exactly_and_by_its_state_if_that_works(
     assert values(loader) == list(range(SIZE))
     assert dataset.reads.value == most_reads
     (warning,) = caplog.messages
-    assert warning.endswith("in sample 15 of its stream. Replacing it and redoing its work.")
+    assert "in sample 15 of its stream. Replacing it and redoing its work. Its stream" in warning
+    assert "came out the same" in warning
     assert loader.stats.respawns == 1
 
 

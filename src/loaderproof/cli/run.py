@@ -26,7 +26,12 @@ def register(commands: Any) -> None:
     )
     add = parser.add_argument
     add("--max-retries", type=int, metavar="N", help="of a batch whose worker died (default 3)")
-    add("--shutdown-timeout", type=float, metavar="SECONDS", help="for all workers (default 0.5)")
+    add(
+        "--shutdown-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="for all workers (default 5 each)",
+    )
     add("--stall-timeout", type=float, metavar="SECONDS", help="replace a worker stuck this long")
     add("--replace-bad-samples", type=int, metavar="N", help="use others in place of up to N")
     add("--restart-streams", action="store_true", help="restart a stream that can't be resumed")

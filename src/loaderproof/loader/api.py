@@ -24,8 +24,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     Args:
         max_retries: how often one batch is redone after its worker died on it, before an error
             takes its place.
-        shutdown_timeout: the seconds that all workers together get to exit. Those that are still
-            busy then are killed.
+        shutdown_timeout: the seconds that all workers together get to finish their sample and
+            exit, before they are interrupted. By default 5 for each that is busy, as in torch.
         stall_timeout: the seconds that the trainer waits on one sample before its worker is
             replaced, as if it had died. By default there is no limit.
         replace_bad_samples: how many different samples of a map-style dataset may be replaced by
@@ -59,7 +59,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
         max_retries: int = 3,
-        shutdown_timeout: float = 0.5,
+        shutdown_timeout: float | None = None,
         stall_timeout: float | None = None,
         replace_bad_samples: int = 0,
         restart_streams: bool = False,

@@ -21,13 +21,14 @@ from torch.utils.data import (
     dataloader,
     graph_settings,
 )
-from torch.utils.data._utils import collate, pin_memory, worker
+from torch.utils.data._utils import collate, pin_memory, signal_handling, worker
 
 from loaderproof.loader.job import Job
 from loaderproof.options import Options
 
 AnyIterator = dataloader._BaseDataLoaderIter
 ITERATOR_FACTORY = "_get_iterator"
+set_worker_signal_handlers = signal_handling._set_worker_signal_handlers  # type: ignore[attr-defined]
 _is_profiling = torch.autograd._profiler_enabled  # type: ignore[attr-defined]
 
 

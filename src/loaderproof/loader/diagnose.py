@@ -25,6 +25,7 @@ class Death:
     exitcode: int | None = None  # None if it is unknown, or if we killed the worker
     stack: str = ""
     deadlocked: bool = False
+    has_unwound: bool = False  # and so holds no lock
 
 
 def describe_exit(code: int) -> str:

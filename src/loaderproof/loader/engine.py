@@ -17,12 +17,13 @@ from typing import Any, NoReturn
 from loaderproof.loader import diagnose, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.ledger import Ledger, Task
-from loaderproof.loader.noticeboard import IDLE, POSITION, TASK
+from loaderproof.loader.noticeboard import IDLE, LISTENS, POSITION, TASK
 from loaderproof.loader.pinning import Pinner
 from loaderproof.loader.pool import Arrival, Pool, Worker
 from loaderproof.loader.recovery import Recovery
+from loaderproof.loader.shutdown import GRACE_SECONDS, Shutdown
 from loaderproof.loader.stats import Stats, count_respawn, log
-from loaderproof.loader.watchdog import Sentence, Watchdog
+from loaderproof.loader.watchdog import Diagnosis, Trouble, Watchdog
 
 _SLICE_SECONDS = 0.25
 _LOCK_SECONDS = 0.02
@@ -44,9 +45,8 @@ class ClosedError(RuntimeError):
     """The iterator's workers are gone, and it has not reached the end of its epoch."""
 
 
-def _describe_place(job: Job, ledger: Ledger, pool: Pool, worker: Worker) -> str:
-    whereabouts = pool.whereabouts(worker)
-    number, position = whereabouts[TASK], whereabouts[POSITION]
+def _describe_place(job: Job, ledger: Ledger, worker: Worker) -> str:
+    number, position = worker.whereabouts[TASK], worker.whereabouts[POSITION]
     if task := ledger.tasks.get(number):
         return diagnose.describe_place(job, number, position, pickle.loads(task.request.indices))
     return diagnose.describe_place(job, min(number, IDLE), position, None)
@@ -57,20 +57,22 @@ class Engine:
         self.pool = Pool(job, settings.start_context)
         self.pinner = Pinner(settings.pin) if settings.pin else None
         self.closed = False
+        self._was_interrupted = False  # Ctrl+C, or another handler's exception, ended the last wait
         self.lock = threading.RLock()
         self._job = job
         self._settings = settings
         self._stats = stats
         self._ledger = Ledger(job.workers, settings.prefetch, settings.in_order, job.iterable)
-        self._recovery = Recovery(job, self._ledger, forks=self.pool.forks)
-        describe = functools.partial(_describe_place, job, self._ledger, self.pool)
-        self._watchdog = Watchdog(self.pool, job.options.stall_timeout, describe)
+        self._recovery = Recovery(job, self._ledger, stats, forks=self.pool.forks)
+        describe = functools.partial(_describe_place, job, self._ledger)
+        self._watchdog = Watchdog(self.pool, job.options.stall_timeout, stats, describe)
+        self._shutdown = Shutdown(job.options.shutdown_timeout, describe)
         self._owner = os.getpid()
         self._sampler: Iterator[Any] = iter(())
         self._epoch = 0
         self._seed: int | None = None
         self._spares: bytes | None = None
-        self._bereaved: set[int] = set()
+        self._awaiting_replacement: set[int] = set()
         self._unchecked = 0.0
         self._dirty = False
         self._sampling = False
@@ -185,10 +187,12 @@ class Engine:
             lane.checkpoint,
             self._epoch,
             self._recovery.attempt_of(worker_id),
+            len(lane.history or ()),
+            self._recovery.history_to_replay(worker_id),
         )
         worker = self.pool.start(worker_id, start)
-        if worker_id in self._bereaved:
-            self._bereaved.remove(worker_id)
+        if worker_id in self._awaiting_replacement:
+            self._awaiting_replacement.remove(worker_id)
             count_respawn(self._stats)
         for task in lane.owed:
             self.pool.order(worker, task.number, task.request)
@@ -211,7 +215,9 @@ class Engine:
                 raise RuntimeError(self._explain_timeout())
             limit = min(_SLICE_SECONDS, timeout - waited) if timeout else _SLICE_SECONDS
             began = time.monotonic()
+            self._was_interrupted = True  # unless the wait returns
             events = self.pool.wait(limit)
+            self._was_interrupted = False
             # Capped, so that time in which the whole job was stopped doesn't count.
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
             waited += elapsed
@@ -244,11 +250,12 @@ class Engine:
     def _look_around(self) -> None:
         waited, self._unchecked = self._unchecked, 0.0
         self._recovery.note_waiting(waited)
-        watched = dict.fromkeys([*self._awaited(), *self.pool.unprovided()])
-        sentences = list(self._watchdog.inspect(watched, waited))
+        watched = list(dict.fromkeys([*self._awaited(), *self.pool.unprovided()]))
+        diagnoses = list(self._watchdog.inspect(watched, waited))
         self._dirty = True
-        for sentence in sentences:
-            self._mourn(sentence.worker, sentence)
+        self._shutdown.interrupt([diagnosis.worker for diagnosis in diagnoses])
+        for diagnosis in diagnoses:
+            self._act_on(diagnosis)
         for worker in self.pool.departed():
             self._hear_from(worker)
         self._dirty = False
@@ -264,7 +271,7 @@ class Engine:
                     continue
                 self._recovery.after_resuming(worker.id, worker.label, message)
                 if not message.carries_on:
-                    self.pool.remove(worker)
+                    self._retire([worker])
                     return True
         except wire.SlabRefusedError as error:
             log.warning(
@@ -274,21 +281,38 @@ class Engine:
                 error.strerror,
             )
             self.pool.use_slabs = False
-            self.pool.remove(worker)
+            self._retire([worker])
         else:
             if worker.is_gone:
                 if self.closed:  # closing looks like a death
                     self._refuse()
-                self._mourn(worker)
+                self._recover_from(worker, self.pool.remove(worker))
         return progress
 
-    def _mourn(self, worker: Worker, sentence: Sentence | None = None) -> None:
-        if sentence and sentence.deadlocked:
+    def _retire(self, workers: list[Worker]) -> None:
+        """End workers that have done no wrong."""
+        self._shutdown.end(workers)
+        if self.closed:  # meanwhile, by another thread
+            self._refuse()
+        for worker in workers:
+            self.pool.remove(worker)
+
+    def _act_on(self, diagnosis: Diagnosis) -> None:
+        worker = diagnosis.worker
+        if diagnosis.trouble is Trouble.DEADLOCK:
             self.pool.retire_template_of(worker)  # whose copy of the lock is held for good
-        death = self.pool.remove(worker)
-        if sentence:
-            death = sentence.explain(death)
-        self._bereaved.add(worker.id)
+        has_unwound = self.pool.remove(worker).exitcode == 0
+        if diagnosis.trouble is Trouble.ABANDONED_LOCK:
+            self._recovery.give_up_on_lock(worker.id, worker.label, diagnosis.death)
+        else:
+            self._recover_from(
+                worker, dataclasses.replace(diagnosis.death, has_unwound=has_unwound)
+            )
+
+    def _recover_from(self, worker: Worker, death: diagnose.Death) -> None:
+        self._awaiting_replacement.add(worker.id)
+        if not death.has_unwound:
+            self._watchdog.last_suspect_task = self._ledger.end_of_next_window
         self._recovery.after_death(worker.id, worker.label, worker.child.pid, death)
 
     def _rebuild(self) -> None:
@@ -296,24 +320,36 @@ class Engine:
             self._refuse()
         log.warning("The DataLoader was interrupted in mid-transfer. Restarting its workers.")
         self._ledger.repair()
-        for worker in list(self.pool.workers.values()):
-            self.pool.remove(worker)
+        self._retire(list(self.pool.workers.values()))
         self._dirty = False
 
     def dismiss(self) -> None:
-        """The first step of ``close``, for ending several engines under one deadline."""
+        """Tell the workers to leave. ``await_workers`` and ``close`` follow, from any thread."""
         self.closed = True
         if not self.is_inherited:
-            self.pool.dismiss()
+            for worker in list(self.pool.workers.values()):
+                worker.dismiss()
 
-    def close(self, since: float | None = None) -> None:
-        """Let the workers exit until the deadline, then kill them. Any thread may call it."""
+    def _deserves_grace(self, worker: Worker) -> bool:
+        """After Ctrl+C, not if it has nothing to finish, or is what the user is tired of."""
+        if worker.launcher.is_starting:
+            return False
+        is_stuck = self._watchdog.seconds_stalled(worker) >= GRACE_SECONDS
+        return not (self._was_interrupted and (is_stuck or not worker.whereabouts[LISTENS]))
+
+    def await_workers(self, since: float, *, at_exit: bool) -> None:
+        if not self.is_inherited:
+            workers = list(filter(self._deserves_grace, list(self.pool.workers.values())))
+            # At exit, torch waits for each worker only if it pins.
+            self._shutdown.wait(workers, since, each=not at_exit or self.pinner is not None)
+
+    def close(self) -> None:
+        """Interrupt the workers that are left, and then kill them."""
         if self.is_inherited:
             return
-        deadline = (since or time.monotonic()) + self._job.options.shutdown_timeout
         try:
             self.dismiss()
-            self.pool.await_exits(deadline)
+            self._shutdown.stop(list(self.pool.workers.values()))
         finally:
             # A thread that is inside next() notices within a slice, unless its sampler is stuck.
             locked = self.lock.acquire(timeout=2 * _SLICE_SECONDS)

@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 
 from loaderproof.loader import errors
 from loaderproof.loader.job import Job
-from loaderproof.loader.noticeboard import POSITION, WHOLE_BATCH
+from loaderproof.loader.noticeboard import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 from loaderproof.loader.stats import Replacement
 
 _MAX_CANDIDATES = 10
@@ -51,6 +51,8 @@ class Fetcher:
             elif job.batched:
                 samples, dataset = [], job.dataset
                 for whereabouts[POSITION], index in enumerate(indices):
+                    if whereabouts[DISMISSED]:
+                        raise Dismissed
                     samples.append(dataset[index])
             else:
                 whereabouts[POSITION] = 0
@@ -77,6 +79,8 @@ class Fetcher:
         fetched = []
         for position, index in enumerate(wanted):
             self._whereabouts[POSITION] = position
+            if self._whereabouts[DISMISSED]:
+                raise Dismissed
             fetched.append(self._mend(index, nearby, condemned.count(position), in_bulk))
         if in_bulk:
             self._whereabouts[POSITION] = WHOLE_BATCH

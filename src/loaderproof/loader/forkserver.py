@@ -27,6 +27,7 @@ from loaderproof.linux import lifeline, openmp, signals, sockets
 from loaderproof.loader import forking, pickling, tracker, wire, worker
 from loaderproof.loader.launching import Child, Ends, Helper
 from loaderproof.loader.noticeboard import Noticeboard
+from loaderproof.loader.worker_signals import TrainerSignals
 
 _PROGRAM = "import sys; sys.path[:] = {!r}; import " + __name__ + " as me; me.serve(*{!r})"
 _OUR_DESCRIPTORS = 4  # the channel, the lifeline, the tracker's and the noticeboard
@@ -45,9 +46,7 @@ def _importing_main() -> Iterator[None]:
         del me["_inheriting"]
 
 
-def _work(
-    request: tuple[int, int, bool, worker.TrainerSignals], ends: Ends, fds: list[int]
-) -> None:
+def _work(request: tuple[int, int, bool, TrainerSignals], ends: Ends, fds: list[int]) -> None:
     worker_id, workers, has_board, trainers = request
     trainers.shed()
     tracker.join(fds.pop())
@@ -75,7 +74,7 @@ def serve(
     openmp.remove_own_file()
     if not lifeline.arm(line, os.getpid()):
         return
-    worker.TrainerSignals(*map(set, masks)).shed()  # what an import starts must not get our mask
+    TrainerSignals(*map(set, masks)).shed()  # what an import starts must not get our mask
     if main_path:
         with _importing_main():
             spawn.import_main_path(main_path)
@@ -94,12 +93,12 @@ def _preparation() -> dict[str, Any]:
 
 
 def _command(fds: list[int]) -> list[Any]:
-    data, trainers = _preparation(), worker.TrainerSignals.now()
+    data, trainers = _preparation(), TrainerSignals.now()
     preload = list(multiprocessing.forkserver._forkserver._preload_modules)  # type: ignore[attr-defined]
     main_path = (
         data.get("init_main_from_path") if _PRELOADS_MAIN and "__main__" in preload else None
     )
-    masks = [sorted(map(int, mask)) for mask in (trainers.mask, trainers.not_for_workers)]
+    masks = [sorted(map(int, mask)) for mask in dataclasses.astuple(trainers)]
     path = [str(entry) for entry in data["sys_path"]]
     program = _PROGRAM.format(path, (fds, preload, main_path, masks))
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
@@ -167,7 +166,7 @@ class ForkServer(forking.Client):
                 f"the forkserver start method can pass {limit}. Use fewer tensors, or spawn."
             )
         file = self._board.file
-        request = worker_id, self._board.workers, bool(file), worker.TrainerSignals.now()
+        request = worker_id, self._board.workers, bool(file), TrainerSignals.now()
         fds = [*job_fds, *([file.fileno()] if file else []), tracker.descriptor()]
         return self._request(request, ends, fds)
 

@@ -3,11 +3,16 @@
 Each result carries the random state that it changed, and the replacement restores that. To learn
 whether that was all that mattered, it makes a recent batch again: the canary. A slow canary waits
 until the lost work has been redone, so that the trainer does not wait for both.
+
+If a quick canary comes out different, the dataset has other state. A further replacement then makes
+all of the worker's batches again, if that is quick too, which brings any such state up to date.
 """
 
+import collections
 import functools
 import pickle
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from loaderproof.loader import collating, wire
@@ -17,14 +22,24 @@ from loaderproof.loader.producing import Producer
 from loaderproof.loader.randomness import RandomState
 from loaderproof.loader.rationing import Ration
 
-_CANARY = "canary"
+_CANARY, _FIRST_CANARY = "canary", "first canary"
 # The first batch can't show state that builds up in the dataset, so the second is one too.
 _FIRST_CANARIES = 2
 _BATCHES_PER_CANARY = 20
 _QUICK_CANARY_SECONDS = 0.01  # about what starting a worker takes
+_MAX_REPLAY_SECONDS = 10.0
 _INEXACT = (
     "No index is lost or repeated, but the samples can't be shown to be the same as with no "
-    "fault: {}."
+    "fault, and may differ: {}."
+)
+_RESTORED = (
+    "Its random generators were restored, and one earlier batch came out the same when it was made "
+    "again. If the dataset has other state, which that batch did not use, later samples may differ."
+)
+_REPLAYED = (
+    "The dataset has other state than its random generators, so all {} of the worker's batches "
+    "were made again. The first and a recent one were compared, and came out the same. Samples "
+    "that depend on the time or the process may still differ."
 )
 UNCHECKED = _INEXACT.format("loading ended before an earlier batch could be made again")
 _DIFFERENT = _INEXACT.format(
@@ -33,6 +48,7 @@ _DIFFERENT = _INEXACT.format(
 )
 _FATAL = _INEXACT.format("a worker died while it made an earlier batch again")
 _NOT_FOUND = _INEXACT.format("one of the dataset's random generators was not found again")
+_NO_BATCH = _INEXACT.format("it had made no batch that could be compared")
 
 
 class _Canary(NamedTuple):
@@ -51,6 +67,7 @@ class Indexed:
         self._batches = self._next_canary = 0
         self._searches = Ration(share=0.01, least_gap=0.25)
         self._unchecked: _Canary | None = None
+        self._has_first_canary = False
 
     def _fetch(self, request: wire.Request) -> Any:
         spares = pickle.loads(request.spares) if request.spares else None
@@ -75,6 +92,8 @@ class Indexed:
             if not self._unchecked:  # which a further replacement would have to check
                 canary = _Canary(request, before, digest, self._batches - 1, produced - began)
                 changes[_CANARY] = pickle.dumps(canary)
+                if not self._has_first_canary:
+                    changes[_FIRST_CANARY], self._has_first_canary = changes[_CANARY], True
             self._next_canary = self._batches + _BATCHES_PER_CANARY
             self._searches.spend(produced)
         return kind, parcel, changes, self._fetcher.replaced
@@ -89,28 +108,49 @@ class Indexed:
             self._random.restore(canary.random_before)
         return rehearse().digest == canary.digest
 
+    def _replays_alike(self, history: Sequence[wire.Request], canaries: list[_Canary]) -> bool:
+        """It stops at the first difference, which a dataset that never repeats shows at once."""
+        expected = {(canary.request, canary.digest) for canary in canaries}
+        remaining = collections.Counter(history)  # a sampler may repeat itself
+        for request in history:
+            expected.discard((request, self._producer.rehearse(self._fetch, request).digest))
+            remaining[request] -= 1
+            if not all(remaining[awaited] for awaited, _ in expected):
+                return False
+        return True
+
     def resume(self, start: wire.Start) -> wire.Ready:
-        states, doubt = dict(start.checkpoint), ""
-        canary: _Canary | None = pickle.loads(states.pop(_CANARY)) if _CANARY in states else None
-        if canary and start.attempt:
-            doubt = _FATAL
-        elif canary:
+        states = dict(start.checkpoint)
+        canaries = [pickle.loads(states.pop(k)) for k in (_FIRST_CANARY, _CANARY) if k in states]
+        self._has_first_canary = bool(canaries)
+        if not canaries:
+            note = _NO_BATCH if states else ""  # with no state, it starts as its predecessor did
+        elif start.attempt:
+            note = _FATAL
+        elif start.history:
+            is_alike = self._replays_alike(start.history, canaries)
+            note = _REPLAYED.format(len(start.history)) if is_alike else _DIFFERENT
+        else:
+            canary: _Canary = canaries[-1]
             # It can't wait if it has to make the dataset's generators, or if it is the first batch:
             # making that again brings any other state up to date too.
             can_wait = canary.seconds > _QUICK_CANARY_SECONDS and canary.batches_before
             if can_wait and self._random.restore(states):
                 self._unchecked = canary
                 return wire.Ready(wire.RESUMED_UNCHECKED, UNCHECKED)
-            doubt = "" if self._repeats(canary) else _DIFFERENT
-        if not self._random.restore(states):
-            doubt = doubt or _NOT_FOUND
-        return wire.Ready(wire.RESUMED, doubt)
+            note = _RESTORED if self._repeats(canary) else _DIFFERENT
+            replay_seconds = start.history_length * canary.seconds
+            if note == _DIFFERENT and 0 < replay_seconds < _MAX_REPLAY_SECONDS:
+                return wire.Ready(wire.TRY_REPLAY, note)
+        if not self._random.restore(states) and note not in (_DIFFERENT, _FATAL):
+            note = _NOT_FOUND
+        return wire.Ready(wire.RESUMED, note)
 
     def check(self) -> wire.Ready:
         """Follows ``RESUMED_UNCHECKED``, between two batches."""
         canary, self._unchecked = self._unchecked, None
         assert canary is not None
         states = dict(self._random.latest)
-        doubt = "" if self._repeats(canary) else _DIFFERENT
+        note = _RESTORED if self._repeats(canary) else _DIFFERENT
         self._random.restore(states)
-        return wire.Ready(wire.RESUMED, doubt)
+        return wire.Ready(wire.RESUMED, note)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from loaderproof.loader import compat, errors
+from loaderproof.loader import compat, errors, noticeboard
 from loaderproof.loader.fetching import Fetcher
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, count_wait, record_replacements, stats_of
@@ -14,7 +14,7 @@ from loaderproof.options import Options
 
 class _Fetch:
     def __init__(self, job: Job, stats: Stats) -> None:
-        self._fetcher = Fetcher(job, [0, 0], job.collate_fn)
+        self._fetcher = Fetcher(job, [0] * len(noticeboard.SLOTS), job.collate_fn)
         self._cap = job.options.replace_bad_samples
         self._stats = stats
         self._previous: Any = None

@@ -86,7 +86,8 @@ def _finalise(action: Callable[[], None]) -> Generator[None, None, object]:
             if not is_finalizing():
                 action()
     except BaseException as error:
-        action()
+        with contextlib.suppress(KeyboardInterrupt):  # a second one, which cuts the action short
+            action()
         return _raise_when_dropped(error)  # the interpreter drops it, after this frame has ended
     return None
 

@@ -8,7 +8,6 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -26,28 +25,30 @@ _running: "dict[Engine, weakref.ref[DataLoader[Any]]]" = {}
 _exiting = threading.Event()
 
 
-def _close(engine: Engine, since: float | None = None) -> None:
-    if engine in _running:
-        engine.close(since)
-        _running.pop(engine, None)
+def _finish(engine: Engine) -> None:
+    engine.close()
+    _running.pop(engine, None)
 
 
-def _close_together(engines: Iterable[Engine]) -> None:
-    since = time.monotonic()
+def _close(*engines: Engine, at_exit: bool = False) -> None:
+    """Their workers all leave at once. An interrupt ends the wait for every one of them."""
+    engines, since = tuple(filter(_running.__contains__, engines)), time.monotonic()
     with contextlib.ExitStack() as stack:
         for engine in engines:
-            stack.callback(_close, engine, since)
+            stack.callback(_finish, engine)
             engine.dismiss()
+        for engine in engines:
+            engine.await_workers(since, at_exit=at_exit)
 
 
 def close_iterators_of(loader: DataLoader[Any]) -> None:
-    _close_together([engine for engine, owner in list(_running.items()) if owner() is loader])
+    _close(*[engine for engine, owner in list(_running.items()) if owner() is loader])
 
 
 @atexit.register
 def _close_at_exit() -> None:
     _exiting.set()
-    _close_together(list(_running))
+    _close(*_running, at_exit=True)
 
 
 def _disown_in_child() -> None:

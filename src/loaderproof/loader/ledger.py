@@ -13,6 +13,9 @@ from loaderproof.loader.diagnose import Death
 from loaderproof.loader.stats import Replacement
 from loaderproof.loader.wire import Request
 
+_MAX_HISTORY_BYTES = 1 << 20  # for each worker
+_REQUEST_BYTES = 150  # beside its indices
+
 
 class Outcome(Protocol):
     @property
@@ -72,6 +75,9 @@ class Lane:
     owed: collections.deque[Task] = dataclasses.field(default_factory=collections.deque)
     checkpoint: dict[str, bytes] = dataclasses.field(default_factory=dict)
     undelivered: int = 0
+    # The requests that were answered, for a replay. None once there are too many.
+    history: list[Request] | None = None
+    history_bytes: int = 0
     # Since its last batch:
     deaths_in_a_row: int = 0
     deadlocked: bool = False
@@ -82,7 +88,7 @@ class Lane:
 
 class Ledger:
     def __init__(self, workers: int, prefetch: int, in_order: bool, streams: bool) -> None:
-        self.lanes = [Lane() for _ in range(workers)]
+        self.lanes = [Lane(history=None if streams else []) for _ in range(workers)]
         self.tasks: dict[int, Task] = {}
         self._prefetch = prefetch
         self._in_order = in_order
@@ -90,6 +96,11 @@ class Ledger:
         self._issued = 0
         self._turn = 0
         self._offered: Task | None = None
+
+    @property
+    def end_of_next_window(self) -> int:
+        """The number of a task that comes after all that is owed, and as much again."""
+        return self._issued + self._prefetch * len(self.lanes)
 
     def begin_epoch(self) -> None:
         """Forget undelivered batches. Nothing may be owed."""
@@ -124,10 +135,16 @@ class Ledger:
     def settle(self, worker: int, outcome: Outcome) -> None:
         """Record the outcome of the oldest task that ``worker`` owes."""
         lane = self.lanes[worker]
-        lane.owed[0].outcome = outcome
+        task = lane.owed[0]
+        task.outcome = outcome
         self._advance(lane)
         if type(outcome) is not Lost:
             lane.deaths_in_a_row, lane.deadlocked = 0, False
+            if lane.history is not None:
+                lane.history.append(task.request)
+                lane.history_bytes += len(task.request.indices) + _REQUEST_BYTES
+                if lane.history_bytes > _MAX_HISTORY_BYTES:
+                    lane.history = None
 
     def settle_without_worker(self, worker: int) -> bool:
         """Settle all that a lane owes, if no worker could or need do so."""
@@ -175,6 +192,7 @@ class Ledger:
 
     def repair(self) -> None:
         for worker, lane in enumerate(self.lanes):
+            lane.history = None  # which may lack its last request
             self._advance(lane)
             lane.owed = collections.deque(
                 task for task in self.tasks.values() if task.worker == worker and not task.outcome

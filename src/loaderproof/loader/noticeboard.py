@@ -11,9 +11,13 @@ import time
 
 from loaderproof.linux import memfd
 
-TASK, POSITION, CAN_DUMP = range(3)  # a worker's slots
+# A worker's slots. It LISTENS once it has handlers for our signals. The trainer sets DISMISSED.
+TASK, POSITION, LISTENS, DISMISSED, AWAITS_DROPPED_THREAD = SLOTS = range(5)
 RESUMING, STARTING, IDLE = -3, -2, -1  # in place of a task's number
 WHOLE_BATCH = -1  # in place of a position: collating, sending, or inside __getitems__
+
+# Has a dismissed worker unwind, and any other look at what it is waiting for.
+POKE_SIGNAL = signal.SIGRTMIN + 12
 
 _SLOT_BYTES = 64  # a cache line for each worker
 _DUMP_SIGNAL = signal.SIGRTMIN + 11
@@ -21,6 +25,10 @@ _DUMP_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 _MAX_DUMP_BYTES = 1 << 16
 _OUR_FRAMES = os.path.dirname(__file__)
+
+
+class Dismissed(SystemExit):
+    """Unwinds a worker that has been told to leave. Libraries pass a SystemExit on."""
 
 
 class Noticeboard:
@@ -51,19 +59,19 @@ class Noticeboard:
 
     def of(self, worker: int) -> memoryview:
         start = worker * _SLOT_BYTES // self._slots.itemsize
-        return self._slots[start : start + 3]
+        return self._slots[start : start + len(SLOTS)]
 
-    def offer_stack(self, worker: int) -> None:
+    def offer_stack(self) -> None:
         """Called in the worker. faulthandler works even while the GIL is stuck."""
         if self.file:
             faulthandler.register(_DUMP_SIGNAL, self.file, all_threads=False)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {_DUMP_SIGNAL})
-            self.of(worker)[CAN_DUMP] = True
+            os.register_at_fork(after_in_child=lambda: faulthandler.unregister(_DUMP_SIGNAL))
 
     def stack_of(self, worker: int, pid: int) -> str:
         """The dataset's frames, innermost first. Empty if the worker does not answer."""
         dump = b""
-        if self.file and self.of(worker)[CAN_DUMP]:
+        if self.file and self.of(worker)[LISTENS]:
             with contextlib.suppress(OSError):
                 self.file.truncate(self._size)
                 os.kill(pid, _DUMP_SIGNAL)

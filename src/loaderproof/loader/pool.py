@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import os
 import select
+import signal
 import socket
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +14,17 @@ from loaderproof.linux import lifeline, sockets
 from loaderproof.loader import diagnose, forkserver, interrupts, slabs, unpacking, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child, Launcher
-from loaderproof.loader.noticeboard import CAN_DUMP, POSITION, STARTING, TASK, Noticeboard
+from loaderproof.loader.noticeboard import (
+    DISMISSED,
+    IDLE,
+    LISTENS,
+    POKE_SIGNAL,
+    POSITION,
+    SLOTS,
+    STARTING,
+    TASK,
+    Noticeboard,
+)
 from loaderproof.loader.pickling import Pickles
 from loaderproof.loader.spawner import Spawner
 from loaderproof.loader.stats import Replacement, log
@@ -44,11 +56,22 @@ class Worker:
     channel: wire.Channel
     line: socket.socket
     borrower: slabs.Borrower
+    whereabouts: memoryview  # its slots on the noticeboard
+    dismissed_at: float | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return lifeline.is_intact(self.line)
+
+    @property
+    def is_busy(self) -> bool:
+        """With the dataset's code."""
+        return bool(self.whereabouts[LISTENS]) and self.whereabouts[TASK] != IDLE
 
     @property
     def checked_pid(self) -> int | None:
         """An intact lifeline shows that the pid has not passed to another process."""
-        return self.child.pid if lifeline.is_intact(self.line) else None
+        return self.child.pid if self.is_running else None
 
     @property
     def label(self) -> str:
@@ -59,6 +82,31 @@ class Worker:
     def is_gone(self) -> bool:
         # A subprocess of the dataset's may hold the socket open, so the launcher's word counts too.
         return self.channel.hung_up or self.child.has_ended
+
+    def dismiss(self) -> None:
+        """Have it exit once it is not inside a sample. Any thread may."""
+        self.whereabouts[DISMISSED] = True
+        self.dismissed_at = self.dismissed_at or time.monotonic()
+        with contextlib.suppress(OSError):
+            self.channel.socket.shutdown(socket.SHUT_RDWR)
+
+    def _send(self, number: int) -> bool:
+        if self.child.pid is None:
+            with interrupts.postponed():
+                self.launcher.read_news()
+        with contextlib.suppress(OSError):
+            if pid := self.checked_pid:
+                os.kill(pid, number)
+                return True
+        return False
+
+    def poke(self) -> bool:
+        return bool(self.whereabouts[LISTENS]) and self._send(POKE_SIGNAL)
+
+    def resume(self) -> None:
+        """In case it is stopped, or the helper that should start it is."""
+        if not self._send(signal.SIGCONT) and self.launcher.helper:
+            self.launcher.helper.resume()
 
     def close(self) -> None:
         self.channel.drop_descriptors()
@@ -106,10 +154,11 @@ class Pool:
             preface = launcher.preface()
             with sockets.lent_pair() as (near, far), sockets.lent_pair() as (line, far_line):
                 whereabouts = self._board.of(worker_id)
-                whereabouts[TASK], whereabouts[CAN_DUMP] = STARTING, False
+                for slot in SLOTS:
+                    whereabouts[slot] = STARTING if slot == TASK else 0
                 child = launcher.launch(worker_id, (far, far_line), list(job.fds) if job else ())
             channel, borrower = wire.Channel(near), slabs.Borrower()
-            worker = Worker(worker_id, launcher, child, channel, line, borrower)
+            worker = Worker(worker_id, launcher, child, channel, line, borrower, whereabouts)
             self.workers[worker_id] = self.latest[worker_id] = worker
             self._by_fd[near.fileno()] = worker
             if preface:
@@ -208,9 +257,6 @@ class Pool:
         self._hear_from_launcher()
         return [worker for worker in self.workers.values() if worker.is_gone]
 
-    def whereabouts(self, worker: Worker) -> memoryview:
-        return self._board.of(worker.id)
-
     def stack_of(self, worker: Worker) -> str:
         pid = worker.checked_pid
         return self._board.stack_of(worker.id, pid) if pid else ""
@@ -228,22 +274,11 @@ class Pool:
             for template in set(self._retired) - needed:
                 template.close()
                 self._retired.remove(template)
-        code, whereabouts = worker.child.exitcode, self.whereabouts(worker)
+        code, whereabouts = worker.child.exitcode, worker.whereabouts
         cause = worker.child.failure or "died of an unknown cause"
         if code is not None:
             cause = self._oom.describe_exit(code)
         return diagnose.Death(cause, whereabouts[TASK], whereabouts[POSITION], code)
-
-    def dismiss(self) -> None:
-        """Hang up, so that each worker exits once it is not inside a batch. Any thread may."""
-        for worker in list(self.workers.values()):
-            with contextlib.suppress(OSError):
-                worker.channel.socket.shutdown(socket.SHUT_RDWR)
-
-    def await_exits(self, deadline: float) -> None:
-        for worker in list(self.workers.values()):
-            if worker.line.fileno() >= 0:
-                sockets.wait_readable([worker.line], min(deadline - time.monotonic(), 86400))
 
     def destroy(self) -> None:
         """Kill whatever is left, reap it, and close every descriptor."""

@@ -1,12 +1,14 @@
 """Turns a fetch into what the worker sends: a batch, an error, or the end of a stream."""
 
 import functools
+import os
 import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from loaderproof.loader import errors, slabs, wire
 from loaderproof.loader.collating import Collator
+from loaderproof.loader.noticeboard import Dismissed
 from loaderproof.loader.packing import Packer
 from loaderproof.loader.unpacking import Region
 
@@ -30,6 +32,7 @@ class Producer:
         packer = Packer(self.lender)
         self._pack = functools.partial(packer.pack, Collator(self.lender, packer).outline)
         self._worker_id = worker_id
+        self._pid = os.getpid()
         self._content: Any = None
 
     def produce(self, fetch: Callable[..., Any], *arguments: Any, digest: bool = False) -> Product:
@@ -38,7 +41,11 @@ class Producer:
             return Product(wire.BATCH, *self._pack(self._content, digest))
         except EndOfStream:
             return END
+        except Dismissed:
+            raise
         except BaseException as error:
+            if os.getpid() != self._pid:  # the sys.exit() of a helper that the dataset forked
+                raise
             return self.failure(error)
 
     def failure(self, error: BaseException) -> Product:

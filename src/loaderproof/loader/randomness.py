@@ -5,28 +5,20 @@ result carries the state of the generators that changed while it was made.
 """
 
 import _random
-import collections
-import contextlib
 import ctypes
 import functools
-import gc
-import itertools
 import pickle
 import random
-import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from loaderproof.linux import crandom
+from loaderproof.loader import reach
 from loaderproof.loader.unpacking import memory_at
 
-# The search must stay cheap beside a dataset that holds millions of objects.
-_MAX_OBJECTS = 5000
-_MAX_ITEMS = 64
-_ATOMS = (str, bytes, int, float, type(None), type, types.ModuleType, torch.Tensor, np.ndarray)
-_ENTRY_POINTS = ("__call__", "__getitem__", "__getitems__", "__iter__", "__next__")
 _MT19937 = ctypes.c_char * (624 * 4 + 4)  # the key and the position
 
 
@@ -89,79 +81,29 @@ def _global_numpy_source() -> _Source:
     return _Source(read, np.random.set_state, fingerprint)
 
 
-def _source_for(value: Any) -> _Source | None:
-    kind = type(value)  # not isinstance, which would run a proxy's __class__
-    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+def _c_source() -> dict[str, _Source]:
+    generator = crandom.CRandom()
+    source = _Source(generator.read, generator.write, functools.partial(bytes, generator.memory))
+    return {"C": source} if generator.is_usual else {}
+
+
+def _source_for(value: Any) -> _Source:
+    if isinstance(value, random.Random):
         return _python_source(value)
-    if issubclass(kind, torch.Generator) and value.device.type == "cpu":
+    if isinstance(value, torch.Generator):
         return _torch_source(value)
-    if issubclass(kind, np.random.RandomState):
+    if isinstance(value, np.random.RandomState):
         return _pickled_source(functools.partial(value.get_state, legacy=False), value.set_state)
-    if issubclass(kind, np.random.Generator):
-        bits = value.bit_generator
-        return _pickled_source(lambda: bits.state, functools.partial(setattr, bits, "state"))
-    return None
-
-
-def _members(value: Any) -> Iterator[tuple[object, Any]]:
-    """What an object refers to, and by what name, found without running any of its code."""
-    kind: type = type(value)
-    if issubclass(kind, dict):
-        for position, (key, member) in enumerate(itertools.islice(dict.items(value), _MAX_ITEMS)):
-            yield key if type(key) is str else position, member
-    elif kind in (list, tuple):
-        yield from enumerate(value[:_MAX_ITEMS])
-    elif kind is functools.partial:
-        yield from enumerate((value.func, value.args, value.keywords))
-    elif kind is types.MethodType:
-        yield from enumerate((value.__self__, value.__func__))
-    elif kind is types.FunctionType:
-        yield from enumerate((value.__closure__, value.__defaults__))
-        if not (value.__module__ or "").startswith("torch."):
-            known = value.__globals__
-            yield from ((name, known[name]) for name in value.__code__.co_names if name in known)
-    elif kind is types.CellType:
-        yield from enumerate(gc.get_referents(value))
-    if kind.__dictoffset__:
-        with contextlib.suppress(AttributeError):
-            yield from list(object.__getattribute__(value, "__dict__").items())
-    for name, member in _class_members(kind):
-        if type(member) is types.MemberDescriptorType:  # a slot
-            with contextlib.suppress(AttributeError):
-                yield name, member.__get__(value)
-        else:
-            yield name, member
-
-
-@functools.lru_cache(maxsize=256)
-def _class_members(kind: type) -> list[tuple[str, Any]]:
-    """Slots, generators, and the methods whose globals may be generators."""
-    return [
-        (name, member)
-        for base in kind.__mro__
-        if base.__module__ != "builtins"
-        for name, member in vars(base).items()
-        if name in _ENTRY_POINTS
-        or type(member) is types.MemberDescriptorType
-        or _source_for(member)
-    ]
+    bits = value.bit_generator
+    return _pickled_source(lambda: bits.state, functools.partial(setattr, bits, "state"))
 
 
 def _held_sources(*roots: Any) -> Iterator[tuple[str, _Source]]:
-    """The generators within reach of ``roots``, each named by its path."""
-    queue = collections.deque((str(position), root) for position, root in enumerate(roots))
-    seen: dict[int, object] = {}  # which keeps each id in use
-    while queue and len(seen) < _MAX_OBJECTS:
-        path, value = queue.popleft()
-        if id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if source := _source_for(value):
-            yield path, source
-            continue
-        for name, member in _members(value):
-            if not issubclass(type(member), _ATOMS):
-                queue.append((f"{path}.{name}", member))
+    kinds = (random.Random, torch.Generator, np.random.RandomState, np.random.Generator)
+    for path, value in reach.find(kinds, *roots):
+        is_on_device = isinstance(value, torch.Generator) and value.device.type != "cpu"
+        if not (is_on_device or isinstance(value, random.SystemRandom)):
+            yield path, _source_for(value)
 
 
 class RandomState:
@@ -174,6 +116,7 @@ class RandomState:
             "random": _python_source(random.random.__self__),  # type: ignore[attr-defined]
             "numpy": _global_numpy_source(),
             "torch": _torch_source(torch.default_generator),
+            **_c_source(),
         }
         self._sources = self._globals
         self._fingerprints: dict[str, object] = {}

@@ -11,15 +11,20 @@ from loaderproof.loader.diagnose import Death
 from loaderproof.loader.job import Job
 from loaderproof.loader.ledger import Ledger, Lost, Task
 from loaderproof.loader.noticeboard import IDLE, RESUMING, STARTING, WHOLE_BATCH
-from loaderproof.loader.stats import log
+from loaderproof.loader.stats import Stats, log
 
 _WARNING_DELAY_SECONDS = 2.0
 _FATAL_SUBSTITUTES = 3
 _FAILED_STARTS = 2  # an exit status is the program's own decision, and a spawn takes seconds
 _FORK_DEADLOCK = (
     "It waits for a thread that it does not have. A fork has only one thread, so a lock that "
-    "another held at the fork stays held, and an OpenMP pool that the trainer has used is gone. "
-    "Make such locks and pools in worker_init_fn, or pass multiprocessing_context='spawn'."
+    "another held at the fork stays held, and an event loop, a thread pool or an OpenMP pool that "
+    "the trainer has used is gone. Make them in worker_init_fn, or pass "
+    "multiprocessing_context='spawn'."
+)
+_HELD_LOCK = (
+    "A lock that it held then is still held, so loading can't go on. A lock from fcntl.flock is "
+    "freed when its holder dies. If the sample is only slow, set stall_timeout above its time."
 )
 
 
@@ -32,12 +37,14 @@ class _Case:
     warning: str  # not yet logged
     stack: str
     attempt: int = 0
+    replays: bool = False
     waited: float = 0
     doubt: str = ""  # stands unless the replacement reports again
 
 
 class Recovery:
-    def __init__(self, job: Job, ledger: Ledger, *, forks: bool) -> None:
+    def __init__(self, job: Job, ledger: Ledger, stats: Stats, *, forks: bool) -> None:
+        self._stats = stats
         self._job = job
         self._ledger = ledger
         self._forks = forks
@@ -45,6 +52,10 @@ class Recovery:
 
     def attempt_of(self, worker: int) -> int:
         return self._cases[worker].attempt if worker in self._cases else 0
+
+    def history_to_replay(self, worker: int) -> tuple[wire.Request, ...]:
+        case = self._cases.get(worker)
+        return tuple(self._ledger.lanes[worker].history or ()) if case and case.replays else ()
 
     def _lost(self, reason: str, stack: str = "") -> Lost:
         return Lost(diagnose.with_stack(reason, stack), ends_stream=self._job.iterable)
@@ -74,6 +85,8 @@ class Recovery:
         indices = pickle.loads(task.request.indices) if task else None
         place = diagnose.describe_place(job, death.task, death.position, indices)
         story, headline = f"{label} {death.cause} {place}.", diagnose.headline(pid, death)
+        if not death.has_unwound:
+            self._stats._last_death = story
         failed_start = death.task == STARTING and (death.exitcode or 0) > 0
         limit = _FAILED_STARTS if failed_start else 2 * (job.options.max_retries + 1)
         out_of_retries = task is not None and len(task.deaths) > job.options.max_retries
@@ -97,10 +110,24 @@ class Recovery:
             if not lane.owed:  # no replacement is needed yet
                 self._warn(worker)
 
+    def give_up_on_lock(self, worker: int, label: str, death: Death) -> None:
+        """A replacement would wait for the same lock, and what it guards may be half changed."""
+        self._warn(worker)
+        self._cases.pop(worker, None)
+        task = self._ledger.tasks.get(death.task)
+        indices = pickle.loads(task.request.indices) if task else None
+        phase = death.task if task else min(death.task, IDLE)
+        place = diagnose.describe_place(self._job, phase, death.position, indices)
+        reason = f"{label} {death.cause} {place}. Earlier, {self._stats._last_death} {_HELD_LOCK}"
+        self._ledger.lanes[worker].given_up = self._lost(reason, death.stack)
+
     def after_resuming(self, worker: int, label: str, ready: wire.Ready) -> None:
         case = self._cases.setdefault(worker, _Case(label, f"{label} was restarted.", "", ""))
         if ready.verdict == wire.TRY_AGAIN:
             case.attempt += 1
+            return
+        if ready.verdict == wire.TRY_REPLAY:
+            case.replays, case.doubt = True, ready.note
             return
         if ready.verdict == wire.RESUMED_UNCHECKED:
             case.doubt = ready.note

@@ -16,6 +16,7 @@ from loaderproof.linux import lifeline, signals
 from loaderproof.loader import launching, pickling, tracker, wire, worker
 from loaderproof.loader.launching import Child, Ends
 from loaderproof.loader.noticeboard import Noticeboard
+from loaderproof.loader.worker_signals import TrainerSignals
 
 _SERVER_IS_GONE = 255  # the exit code that multiprocessing then gives workers that still live
 
@@ -41,7 +42,7 @@ def _run(
     ends: list[int],
     board: tuple[int, int | None],
     fds: list[int],
-    trainers: worker.TrainerSignals,
+    trainers: TrainerSignals,
 ) -> None:
     channel, line = (socket.socket(fileno=fd) for fd in ends)
     get_job = functools.partial(pickling.receive_job, fds)
@@ -69,7 +70,7 @@ class Spawner(launching.Launcher):
         self._running: dict[Child, BaseProcess] = {}
 
     def launch(self, worker_id: int, ends: Ends, job_fds: Sequence[int]) -> Child:
-        trainers, file = worker.TrainerSignals.now(), self._board.file
+        trainers, file = TrainerSignals.now(), self._board.file
         arguments = (
             worker_id,
             [_Passed(end.fileno()) for end in ends],
@@ -90,7 +91,7 @@ class Spawner(launching.Launcher):
             lifeline.arm(ends[1], process.pid)
         return child
 
-    def _start(self, process: BaseProcess, trainers: worker.TrainerSignals) -> None:
+    def _start(self, process: BaseProcess, trainers: TrainerSignals) -> None:
         tracker.descriptor()
         if self._uses_server:
             forkserver.ensure_running()  # which must not inherit the mask

@@ -22,6 +22,9 @@ class Stats:
     replaced_samples: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     # By repr, since an index need not be hashable.
     _bad: set[str] = dataclasses.field(default_factory=set, init=False, repr=False)
+    # A lock that a dead worker held stays held in later epochs, which have iterators of their own.
+    _last_death: str = dataclasses.field(default="", init=False, repr=False, compare=False)
+    _longest_stall: float = dataclasses.field(default=0, init=False, repr=False, compare=False)
 
 
 def count_wait(stats: Stats, seconds: float) -> None:

@@ -18,7 +18,7 @@ import xxhash
 
 from loaderproof.loader import collating, compat, wire
 from loaderproof.loader.job import Job
-from loaderproof.loader.noticeboard import POSITION, WHOLE_BATCH
+from loaderproof.loader.noticeboard import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 from loaderproof.loader.producing import END, EndOfStream, Producer, Product
 from loaderproof.loader.randomness import RandomState
 from loaderproof.loader.rationing import Ration
@@ -26,6 +26,16 @@ from loaderproof.loader.rationing import Ration
 _CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
 _SNAPSHOT_SHARE = 0.05
 
+_FROM_STATE = (
+    "Its stream was resumed from the dataset's state_dict, and the batches since that state came "
+    "out the same. If the state leaves out something that they did not use, later samples may "
+    "differ."
+)
+_REPLAYED = "Its stream was replayed, and every batch of this epoch came out the same."
+_LAST_LAP_REPLAYED = (
+    f"{_REPLAYED} If the dataset keeps state from earlier epochs that they did not use, later "
+    "samples may differ."
+)
 _TRUSTED = (
     "Its stream was resumed from the dataset's state_dict. That could not be verified, because "
     "the stream differs from run to run."
@@ -86,6 +96,9 @@ class Stream:
         self._exhausted = self._ended = False
         self._fetched = 0  # samples that the lap does not count yet
 
+    def close(self) -> None:
+        self._iterator = None
+
     def _open(self) -> Iterator[Any]:
         if self._iterator is None:
             self._iterator = iter(())  # for good, if the dataset refuses
@@ -101,6 +114,8 @@ class Stream:
         first = self._lap.samples
         try:
             for whereabouts[POSITION] in range(first, first + size * (not self._exhausted)):
+                if whereabouts[DISMISSED]:
+                    raise Dismissed
                 samples.append(next(iterator))
         except StopIteration:
             self._exhausted = True
@@ -199,10 +214,13 @@ class Stream:
         saved = [pickle.loads(v) for k, v in start.checkpoint.items() if k.startswith("snapshot ")]
         snapshots = sorted((s for s in saved if s.number == self._number), key=lambda s: s.lap)
         checkable = [s for s in snapshots if s.lap.batches < last.batches]
-        plans: list[_Plan] = [(plan(self._load, s, last, verify=True), "") for s in checkable[-1:]]
-        plans.append((plan(self._replay, [last], at_start), ""))
+        plans: list[_Plan] = [
+            (plan(self._load, s, last, verify=True), _FROM_STATE) for s in checkable[-1:]
+        ]
+        caveat = _LAST_LAP_REPLAYED if len(laps) > 1 else _REPLAYED
+        plans.append((plan(self._replay, [last], at_start), caveat))
         if len(laps) > 1:  # the dataset may count its epochs
-            plans.append((plan(self._replay, laps, {}), ""))
+            plans.append((plan(self._replay, laps, {}), _REPLAYED))
         if last.epoch != start.epoch:
             return [*plans, (plan(self._start_afresh, at_start), _NEW_COPY)]
         plans += [(plan(self._load, s, last, verify=False), _TRUSTED) for s in snapshots[-1:]]

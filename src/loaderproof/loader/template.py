@@ -15,23 +15,25 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from loaderproof.linux import lifeline, openmp, signals, sockets
-from loaderproof.loader import forking, offsets, wire, worker
+from loaderproof.loader import forking, offsets, polling, wire, worker
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child, Ends, Helper
 from loaderproof.loader.noticeboard import Noticeboard
+from loaderproof.loader.worker_signals import TrainerSignals
 
 _COST_OF_LOSS = ", but a replacement would now start from the trainer's present state"
 
 
 def _prepare_work(job: Job, board: Noticeboard) -> forking.Work:
-    trainers = worker.TrainerSignals.now()
+    trainers, dropped = TrainerSignals.now(), polling.other_threads()
     # The workers of a stream may be meant to share its file, each reading what comes next.
     recorded = {} if job.iterable else offsets.record()
 
     def work(request: tuple[int, bool], ends: Ends, _: object) -> None:
         worker_id, is_first = request
         offsets.separate(recorded, warn=is_first)
-        worker.run(lambda _: job, worker_id, wire.Channel(ends[0]), ends[1], board, trainers)
+        channel = wire.Channel(ends[0])
+        worker.run(lambda _: job, worker_id, channel, ends[1], board, trainers, dropped)
 
     return work
 

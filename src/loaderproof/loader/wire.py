@@ -37,7 +37,7 @@ _TRUNCATED = int(socket.MSG_CTRUNC)
 
 
 BATCH, ERROR, END = range(3)  # what a parcel holds; at a stream's end, nothing
-RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, GIVE_UP = range(4)
+RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, TRY_REPLAY, GIVE_UP = range(5)
 
 
 class Start(NamedTuple):
@@ -49,6 +49,8 @@ class Start(NamedTuple):
     checkpoint: dict[str, bytes]  # all the changes in its predecessors' results
     epoch: int
     attempt: int  # at resuming
+    history_length: int  # the requests that its predecessors answered, or 0 if they were not kept
+    history: "tuple[Request, ...]"  # only after TRY_REPLAY
 
 
 class Ready(NamedTuple):

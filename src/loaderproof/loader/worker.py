@@ -1,49 +1,31 @@
 """A worker process: takes orders, and sends what its dataset answers."""
 
 import contextlib
-import dataclasses
 import errno
 import os
 import signal
 import socket
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from types import FrameType
 
 from loaderproof.linux import lifeline, openmp, sockets
-from loaderproof.linux.signals import python_handlers
-from loaderproof.loader import compat, wire
+from loaderproof.loader import compat, noticeboard, polling, wire, worker_signals
 from loaderproof.loader.indexed import Indexed
 from loaderproof.loader.job import Job
-from loaderproof.loader.noticeboard import IDLE, POSITION, RESUMING, TASK, WHOLE_BATCH, Noticeboard
+from loaderproof.loader.noticeboard import (
+    DISMISSED,
+    IDLE,
+    POSITION,
+    RESUMING,
+    TASK,
+    WHOLE_BATCH,
+    Noticeboard,
+)
 from loaderproof.loader.producing import END, Producer
 from loaderproof.loader.streams import Stream
 
-# Meant for the trainer, though they reach the whole group.
-_FOR_THE_TRAINER = {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2}
-# A dataset may time its own samples with a handler that was installed before the fork.
-_TIMERS = {signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF}
 _MAX_UNCHECKED_BATCHES = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainerSignals:
-    mask: set[int]
-    not_for_workers: set[int]
-
-    @classmethod
-    def now(cls) -> "TrainerSignals":
-        handled = set(python_handlers())
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        return cls(mask, (handled | _FOR_THE_TRAINER) - {signal.SIGCHLD})
-
-    def shed(self) -> None:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for number in self.not_for_workers:
-            if number not in _TIMERS or not callable(signal.getsignal(number)):
-                # Not SIG_IGN, which the dataset's own subprocesses would inherit.
-                signal.signal(number, lambda *_: None)
-                signal.siginterrupt(number, False)
-        signal.pthread_sigmask(signal.SIG_SETMASK, self.mask)
 
 
 class _Unusable:
@@ -75,8 +57,10 @@ class _Worker:
         self._channel = channel
         self._whereabouts = whereabouts
         start: wire.Start = channel.receive()
+        self._start = start
         self._producer = Producer(worker_id, start.use_slabs)
         self._source: Indexed | Stream | _Unusable
+        pid = os.getpid()
         try:
             job = get_job(channel)
             compat.become_worker(job, worker_id)
@@ -84,21 +68,29 @@ class _Worker:
                 job.init_fn(worker_id)
             self._source = (Stream if job.iterable else Indexed)(job, self._producer, whereabouts)
         except BaseException as error:
+            if os.getpid() != pid:  # the sys.exit() of a helper that worker_init_fn forked
+                raise
             self._source = _Unusable(self._producer, error, start.iterable)
-        self._is_unchecked = False
-        if start.is_replacement:
-            whereabouts[TASK] = RESUMING
-            ready = self._source.resume(start)
-            channel.send((None, ready))
-            while not ready.carries_on:
-                channel.receive()  # until the trainer ends this worker
-            self._is_unchecked = ready.verdict == wire.RESUMED_UNCHECKED
 
     def serve(self) -> None:
-        if self._is_unchecked:
-            self._catch_up_and_check()
+        if self._start.is_replacement:
+            self._take_over()
         while True:
             self._serve_one()
+
+    def close(self) -> None:
+        """Drop the stream's iterator, so that a generator's ``finally`` runs."""
+        if isinstance(self._source, Stream):
+            self._source.close()
+
+    def _take_over(self) -> None:
+        self._whereabouts[TASK] = RESUMING
+        ready = self._source.resume(self._start)
+        self._channel.send((None, ready))
+        while not ready.carries_on:
+            self._channel.receive()  # until the trainer ends this worker
+        if ready.verdict == wire.RESUMED_UNCHECKED:
+            self._catch_up_and_check()
 
     def _catch_up_and_check(self) -> None:
         """The check waits for a moment with nothing else to do, but not for long."""
@@ -118,6 +110,8 @@ class _Worker:
         order = self._channel.receive(producer.lender.release_spares)
         whereabouts[POSITION] = WHOLE_BATCH
         whereabouts[TASK] = order[0]
+        if whereabouts[DISMISSED]:
+            raise noticeboard.Dismissed
         answer = self._source.answer(wire.Request(*order[1:]))
         news, descriptors = producer.lender.finish_batch()
         try:
@@ -135,21 +129,46 @@ class _Worker:
                 os.close(fd)
 
 
+def _listen(whereabouts: memoryview, dropped: Sequence[threading.Thread]) -> None:
+    def on_poke(_: int, frame: FrameType | None) -> None:
+        if whereabouts[TASK] == IDLE:
+            return
+        if whereabouts[DISMISSED]:
+            raise noticeboard.Dismissed
+        with contextlib.suppress(Exception):  # it would pass for the sample's own
+            if frame and polling.awaits_dropped_thread(frame, dropped):
+                whereabouts[noticeboard.AWAITS_DROPPED_THREAD] = True
+
+    worker_signals.handle(noticeboard.POKE_SIGNAL, on_poke)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {noticeboard.POKE_SIGNAL})
+    whereabouts[noticeboard.LISTENS] = True
+
+
 def run(
     get_job: Callable[[wire.Channel], Job],
     worker_id: int,
     channel: wire.Channel,
     line: socket.socket,
     board: Noticeboard,
-    signals: TrainerSignals,
+    signals: worker_signals.TrainerSignals,
+    dropped: Sequence[threading.Thread] = (),
 ) -> None:
-    """Serve until the trainer hangs up."""
+    """Serve until the trainer hangs up. ``dropped`` are the threads that the fork left behind."""
     openmp.remove_own_file()
     if not lifeline.arm(line, os.getpid()):
         return
     sockets.adopt(channel.socket, line)
     signals.shed()
-    board.offer_stack(worker_id)
-    with contextlib.suppress(EOFError, ConnectionError):
-        _Worker(get_job, worker_id, channel, board.of(worker_id)).serve()
+    worker_signals.give_children_torchs_sigterm()
+    board.offer_stack()
+    whereabouts, worker = board.of(worker_id), None
+    try:
+        _listen(whereabouts, dropped)
+        worker = _Worker(get_job, worker_id, channel, whereabouts)
+        worker.serve()
+    except (EOFError, ConnectionError, noticeboard.Dismissed):
+        pass
+    whereabouts[TASK] = IDLE
+    if worker:
+        worker.close()
     sockets.leave_to_exit(line)  # its hang-up tells the trainer that the process is gone
