@@ -30,11 +30,18 @@ def _has_fewer(found: Mismatch, separator: str) -> bool:
 
 def _torch_garbles(found: Mismatch) -> bool:
     meant = found.torch.get("meant")
-    return found.aspect == "values" and meant is not None and found.torch["values"] != meant
+    is_garbled = meant is not None and found.torch["values"] != meant
+    return is_garbled and found.aspect in ("values", "strides")
 
 
 def _keeps_error_type(found: Mismatch) -> bool:
     return found.aspect == "error type" and found.sides[1] == found.torch["raised as"]
+
+
+def _explains_stacking(found: Mismatch) -> bool:
+    """In a worker, torch's error for these is about the shared memory that it stacks them in."""
+    kinds = {item.kind for item in found.program.sample.walk()}
+    return found.aspect == "message" and bool(kinds & {"ragged", "quantized"})
 
 
 def _allows_more(found: Mismatch) -> bool:
@@ -60,6 +67,7 @@ TOLERANCES: dict[str, Callable[[Mismatch], bool]] = {
     # Where the subject is no worse:
     "error wording": lambda found: found.aspect == "wording",
     "keeps an error's type": _keeps_error_type,
+    "own stacking error": _explains_stacking,
     "StopIteration is an error": _reports_stop_iteration,
     "torch raises": lambda found: found.aspect == "result" and found.sides == (OTHER_ERROR, BATCH),
     "torch refuses": _allows_more,

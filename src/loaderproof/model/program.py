@@ -5,7 +5,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from loaderproof.model.workload import StartMethod
 
@@ -32,12 +32,15 @@ ContainerKind = Literal[
     "dict-subclass", "list-subclass", "namedtuple", "deque", "dataclass", "cycle", "twice",
 ]  # fmt: skip
 ItemKind = Literal[TensorKind, ArrayKind, LastingKind, PlainKind, ContainerKind]
+# torch can hold these, but can't convert to them or stack them in a worker.
+OpaqueDtype = Literal[
+    "float4_e2m1fn_x2", "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "int1", "int2", "int3",
+    "int4", "int5", "int6", "int7", "uint1", "uint2", "uint3", "uint4", "uint5", "uint6", "uint7",
+]  # fmt: skip
 Dtype = Literal[
     "float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8",
     "uint16", "uint32", "uint64", "bool", "complex32", "complex64", "complex128", "float8_e4m3fn",
-    "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2",
-    "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "int1", "int2", "int3", "int4", "int5",
-    "int6", "int7", "uint1", "uint2", "uint3", "uint4", "uint5", "uint6", "uint7",
+    "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", OpaqueDtype,
 ]  # fmt: skip
 
 Source = Literal["map", "bulk", "subset", "generator", "iterator", "unsharded"]
@@ -79,6 +82,10 @@ class Item:
     def __post_init__(self) -> None:
         if not 128 <= self.size <= _MAX_ITEM_BYTES:
             raise ValueError(f"size must be from 128 to {_MAX_ITEM_BYTES}, not {self.size}")
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.dtype in get_args(OpaqueDtype)
 
     def walk(self) -> Iterator["Item"]:
         yield self

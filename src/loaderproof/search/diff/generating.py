@@ -20,7 +20,7 @@ _USUAL_DTYPES = ("float32", "float32", "int64", "uint8", "float16", "float64")
 # ``default_collate`` refuses these, and a program that only raises shows little.
 _UNSTACKABLE = {
     *("ragged", "sparse-coo", "sparse-csr", "quantized", "nested-tensor", "meta", "storage"),
-    *("requires-grad", "parameter", "none", "huge-int", "dataclass", "cycle"),
+    *("requires-grad", "parameter", "none", "huge-int", "bytearray", "dataclass", "cycle"),
 }
 # And ``default_convert`` refuses these too.
 _UNCONVERTIBLE = {"reversed", "big-endian", "structured", "objects", "strings", "dates"}
@@ -49,7 +49,7 @@ def _samples(avoided: frozenset[str], depth: int = _MAX_DEPTH) -> st.SearchStrat
     container = st.builds(
         Item,
         kind=mostly("dict", 3, "tuple", "tuple", *_without(_CONTAINERS, avoided)),
-        items=mostly(2, 4, 0, 1, 1, 3, 3, 3).flatmap(lambda n: st.tuples(*[parts] * n)),
+        items=mostly(2, 10, *[3] * 8, 4, 1, 1, 0).flatmap(lambda n: st.tuples(*[parts] * n)),
     )
     share = 5 if depth == _MAX_DEPTH else 1
     return st.sampled_from([leaf] * 3 + [container] * 2 * share).flatmap(lambda chosen: chosen)
@@ -62,7 +62,7 @@ def _without(kinds: Sequence[str], avoided: frozenset[str]) -> list[str]:
 _SETTINGS = st.builds(
     Program,
     source=_one_of(words.Source, 4),
-    samples=mostly(6, 3, 0, 1, 4, 5, 7, 9, 12),
+    samples=mostly(4, 8, *[5, 6, 6, 7, 9] * 4, 12, 12, 1, 0),
     # A nap takes most of a second.
     habit=mostly("none", 50, *["worker-info", "forks", "runs-command", "writes-files"] * 5, "naps"),
     error=_one_of(words.ErrorKind, 50),
@@ -81,7 +81,7 @@ _SETTINGS = st.builds(
     seed=st.sampled_from([0, 1, 42, 2**32 - 1]),
     mode=_one_of(words.Mode, 8),
     epochs=mostly(1, 7, 2, 2, 3),
-    break_after=mostly(None, 12, 0, 1, 2),
+    break_after=mostly(None, 20, 1, 1, 2, 2, 0),
     handling=mostly("reads", 2, "changes", "changes", *typing.get_args(words.Handling)),
     keeps=mostly(False, 2, True),
 )

@@ -4,15 +4,27 @@ import dataclasses
 import typing
 from typing import Any
 
-from loaderproof.model.program import LastingKind, Program
+from loaderproof.model.program import Item, LastingKind, Program
 
 # With these, torch's trainer shares memory that a worker is still using.
 _KEEPING_COLLATES = ("keeps", "resends", "reuses")
 _LASTING = set(typing.get_args(LastingKind))
 
 
+def _is_stacked(program: Program) -> bool:
+    is_batched = program.batch_size or program.order == "batch-sampler"
+    return bool(is_batched) and program.collate != "as-is"
+
+
+def _stackable(item: Item) -> Item:
+    dtype = "uint8" if item.is_opaque else item.dtype
+    return dataclasses.replace(item, dtype=dtype, items=tuple(map(_stackable, item.items)))
+
+
 def _valid(program: Program) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {"sample": _stackable(program.sample)} if _is_stacked(program) else {}
+    if program.order == "batch-sampler":
+        changes["batch_size"] = program.batch_size or 2
     if not program.workers:
         changes |= {"persistent": False, "prefetch": None, "start_method": "fork"}
     if program.batch_size is None or program.order == "batch-sampler":
@@ -30,8 +42,7 @@ def _free_of_races(program: Program) -> dict[str, Any]:
     shares = kinds & _LASTING or program.collate in _KEEPING_COLLATES
     if shares and program.handling in ("changes", "resizes"):
         changes["handling"] = "reads"
-    is_stacked = program.batch_size and program.collate != "as-is"
-    if "scratch" in kinds and not is_stacked:  # torch pickles it while the next sample is made
+    if "scratch" in kinds and not _is_stacked(program):  # torch would pickle it as it changes
         changes |= {"batch_size": program.batch_size or 2, "collate": "wrapped"}
     if program.collate == "in-place" and not program.batch_size:
         changes["collate"] = "wrapped"

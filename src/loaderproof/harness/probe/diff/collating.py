@@ -1,8 +1,9 @@
 """A program's own collate functions."""
 
-import concurrent.futures
 import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from loaderproof.harness.probe.diff.samples import MEANT, SENT
 from loaderproof.model.program import Program
 
 _BUFFERS = 3
-_THREADS, _ROUNDS = 8, 6
+_THREADS = 4
 _ELEMENTS = 8192  # two of these are 64 KiB
 
 
@@ -32,15 +33,16 @@ def _filled(number: int) -> Any:
     return default_collate([torch.full((_ELEMENTS,), number + half) for half in (0.0, 0.5)])
 
 
+def _give_way(*_: object) -> Any:
+    """A trace function that lets another thread run after every line."""
+    time.sleep(0)
+    return _give_way
+
+
 def _on_threads() -> list[torch.Tensor]:
-    """Many collations at once. A few numbers from each show whether it holds its own data."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
-            built = list(pool.map(_filled, range(_THREADS * _ROUNDS)))
-    finally:
-        sys.setswitchinterval(interval)
+    """Several collations at once. A few numbers from each show whether it holds its own data."""
+    with ThreadPoolExecutor(_THREADS, initializer=sys.settrace, initargs=(_give_way,)) as pool:
+        built = list(pool.map(_filled, range(2 * _THREADS)))
     return [torch.stack([tensor[:, -1] for tensor in built]), built[0], built[-1]]
 
 
@@ -68,7 +70,7 @@ class Collate:
             case "counts":
                 return batch, number, torch.rand(1)
             case "threads":
-                return batch, _on_threads() if number < 2 else None
+                return batch, _on_threads() if number < 3 else None
             case "keeps":
                 self._kept.append(_filled(number))
                 return batch, self._kept[-1], [float(old[1, -1]) for old in self._kept]

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import multiprocessing
+import os
 import pickle
 import random
 import signal
@@ -222,6 +223,7 @@ class Programs:
         self._subject = subject
         self._programs = programs
         self._link = link
+        os.mkdir(link.spec.effects_folder)
         torch.set_num_threads(1)  # a pool of threads would be taken for a leak, and slows forks
         warnings.simplefilter("ignore")  # odd tensors bring many, and a spawned worker prints them
         if not multiprocessing.get_start_method(allow_none=True):
@@ -229,7 +231,7 @@ class Programs:
         multiprocessing.set_forkserver_preload([__name__])  # or each worker would import torch
 
     def _run(self, program: Program, report: Report) -> None:
-        with tempfile.TemporaryDirectory(prefix="program-") as folder:
+        with tempfile.TemporaryDirectory(dir=self._link.spec.effects_folder) as folder:
             _Run(self._subject, program, Path(folder), report).run()
 
     def warm_up(self) -> None:

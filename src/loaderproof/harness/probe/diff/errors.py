@@ -63,10 +63,10 @@ def describe(error: Exception) -> Facts:
     traceback.clear_frames(error.__traceback__)
     name, text = type(error).__name__, str(error).strip()
     wrapped = _WRAPPED.match(text)
+    if wrapped and (last := _LAST_ERROR.match(text)):
+        text = last[1]
     if _MESSAGE in text:
         text = _MESSAGE
-    elif wrapped and (last := _LAST_ERROR.match(text)):
-        text = last[1]
     return {
         "result": PLANTED_ERROR if text == _MESSAGE else OTHER_ERROR,
         "error type": name,

@@ -14,7 +14,6 @@ from loaderproof.model.program import Item
 
 # The keys of a dict that holds a tensor which torch may garble, and a safe copy of its values.
 SENT, MEANT = "sent", "meant"
-_OPAQUE = ("bits", "float4", *(f"{sign}int{n}" for sign in ("", "u") for n in range(1, 8)))
 _TABLE_ROWS = 8
 _INNER_BATCHES = 8
 
@@ -56,7 +55,7 @@ def _numbers(count: int, salt: int) -> Any:
 def _tensor(item: Item, salt: int) -> torch.Tensor:
     dtype = getattr(torch, item.dtype, torch.uint8)  # an older torch lacks a few
     count = item.size // 128 * 128
-    if item.dtype.startswith(_OPAQUE[:2]) or item.dtype in _OPAQUE:  # nothing converts to these
+    if item.is_opaque:
         raw = torch.from_numpy(_numbers(count, salt)).clone()
         return raw.view(-1).view(dtype).view(-1, 2, 4)
     return torch.from_numpy(_numbers(count // dtype.itemsize, salt)).to(dtype, copy=True)
@@ -110,7 +109,7 @@ _OF_A_TENSOR: dict[str, Callable[[Any], Any]] = {
     "column": lambda t: t[:, 1, 2],
     "windows": lambda t: t.view(-1).unfold(0, 4, 2),
     "channels-last": lambda t: t.unsqueeze(0).permute(0, 3, 1, 2),
-    "meta": lambda t: torch.empty_like(t, device="meta"),
+    "meta": lambda t: Box(torch.empty(t.shape, device="meta")),  # stacking takes a slow import
     "with-attribute": _with_attribute,
     "tensor-subclass": lambda t: _with_attribute(t.as_subclass(Image)),
     "shared-in-worker": lambda t: t.share_memory_(),
@@ -152,7 +151,7 @@ _OF_AN_ARRAY: dict[str, Callable[[Any], Any]] = {
     "two-storages": lambda a: [torch.from_numpy(a), torch.from_numpy(a)],
     "array-and-tensor": lambda a: [a, torch.from_numpy(a)],
     "bytes": lambda a: a.tobytes(),
-    "bytearray": lambda a: bytearray(a.tobytes()),
+    "bytearray": lambda a: Box(bytearray(a.tobytes())),  # or each byte would become a tensor
 }
 _OF_A_NUMBER: dict[str, Callable[[int], Any]] = {
     "int": lambda n: n - 5,
