@@ -10,6 +10,7 @@ import pytest
 
 from loaderproof import checkers
 from loaderproof.cli import main
+from loaderproof.harness.spec import Script
 from loaderproof.model import plain
 from loaderproof.model.history import Event, History
 from loaderproof.model.schedule import Scenario, Subject
@@ -153,7 +154,9 @@ def test_ours_survives_a_short_run(capsys):
     assert int(judged) >= 20
 
 
-def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(monkeypatch, capsys, tmp_path):
+def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(
+    runner, monkeypatch, capsys, tmp_path
+):
     def in_a_recovery(sketch):
         workload = sketch.workload
         deaths = [fault for fault in sketch.faults if ACTS[fault.act].effect == "death"]
@@ -173,6 +176,12 @@ def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(monkeypatch, c
     assert len(failure.scenario.schedule.steps) == 2
     assert main(["replay", str(path)]) == 1
     assert main(["report", str(path), "--out", str(tmp_path / "report"), "--trials", "1"]) == 0
+
+    # A script that blamed every loader would have passed so far.
+    sound = dataclasses.replace(failure, subject=Subject("loader", "loaderproof:DataLoader"))
+    (script := tmp_path / "sound.py").write_text(reproducer.write(sound))
+    quiet = runner.run_script(Script(str(script)))
+    assert quiet.status == 0, quiet.stderr
 
 
 def test_loader_that_turns_a_workload_down_is_not_blamed(runner):
