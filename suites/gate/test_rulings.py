@@ -143,11 +143,19 @@ def test_races_whose_odds_load_has_multiplied_by_five_stay_green():
     assert standings.keys() == {Standing.UNCONFIRMED, Standing.KNOWN}
 
 
-@pytest.mark.parametrize(("count", "standing"), [(9, "unconfirmed"), (10, "failed")])
-def test_new_race_in_ten_safe_scenarios_at_once_is_a_regression(count, standing):
+@pytest.mark.parametrize(
+    ("count", "known", "now", "standing"),
+    [
+        (9, "recovered", LEAK, "unconfirmed"),
+        (10, "recovered", LEAK, "failed"),
+        (10, "noise", LEAK, "unconfirmed"),
+        (10, "noise", "hang", "failed"),
+    ],
+)
+def test_new_race_in_ten_scenarios_at_once_is_a_regression(count, known, now, standing):
     names = [scenario.name for scenario in scenarios.select(["signal/*"], ["loader"])][:count]
-    baseline = dict.fromkeys(names, Entry()) | {"another": Entry.parse(["hang"])}
-    results = [trials.result("noise", name=name) for name in names]
+    baseline = dict.fromkeys(names, Entry.parse([known])) | {"another": Entry.parse(["hang"])}
+    results = [trials.result(now, name=name) for name in names]
     rulings = Referee(scripted(""), baseline).rule_on_all(results, jobs=1)
     assert {ruling.standing for ruling in rulings} == {Standing(standing)}
 

@@ -24,7 +24,7 @@ from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome, Requirement, Result, Trial
 
 _TRIES_TO_LAND = 3
-_WIDESPREAD = 10  # safe scenarios in which one symptom is new; no race reaches so many at once
+_WIDESPREAD = 10  # scenarios in which one symptom is new; no race reaches so many at once
 _NOT_APPLICABLE = Outcome.NOT_APPLICABLE.value
 
 
@@ -111,9 +111,11 @@ class Referee:
         counts = collections.Counter(
             suspicion.symptom
             for result in results
-            if (entry := entry_for(self._baseline, result.scenario.name)) and not entry.is_unsafe
+            if (entry := entry_for(self._baseline, result.scenario.name))
             for suspicion in suspicions(entry, judged(result, entry))
             if not suspicion.is_listed
+            # But what a failure leaves behind can shift with the load in many scenarios at once.
+            and not (entry.is_unsafe and outcome_of(suspicion.symptom) is Outcome.LEAK)
         )
         return {symptom for symptom, count in counts.items() if count >= _WIDESPREAD}
 
