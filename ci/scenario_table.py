@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from loaderproof.gate import baseline_file
-from loaderproof.model.baseline import SLOW, Baseline
+from loaderproof.model.baseline import SLOW, Baseline, Entry, outcome_of
 from loaderproof.model.schedule import Scenario
 from loaderproof.report.markup import table
 from loaderproof.scenarios import CATALOGUE
@@ -13,14 +13,22 @@ _MARK = "<!-- `make docs` writes all below. -->\n"
 _SUBJECTS = ("torch", "torchdata", "loaderproof")
 
 
-def _totals(baseline: Baseline, scenarios: list[Scenario]) -> tuple[str, str]:
-    applicable = [s for s in scenarios if str(baseline[s.name]) != "not applicable"]
-    safe = sum(not (baseline[s.name].is_unsafe or baseline[s.name].is_unknown) for s in applicable)
-    possible = [baseline[s.name] for s in applicable if s.recoverable]
-    recovered = [e for e in possible if e.symptoms <= {SLOW} and not e.is_unknown]
+def _only_leaves_files(entry: Entry) -> bool:
+    return {s for s in entry.symptoms if outcome_of(s).is_unsafe} == {"leak: temp files"}
+
+
+def _totals(baseline: Baseline, scenarios: list[Scenario]) -> tuple[str, ...]:
+    applicable = {s: e for s in scenarios if str(e := baseline[s.name]) != "not applicable"}
+    safe = sum(not (entry.is_unsafe or entry.is_unknown) for entry in applicable.values())
+    untidy = sum(map(_only_leaves_files, applicable.values()))
+    possible = [entry for scenario, entry in applicable.items() if scenario.recoverable]
+    recovered = [entry for entry in possible if entry.symptoms <= {SLOW} and not entry.is_unknown]
     slow = sum(SLOW in entry.symptoms for entry in recovered)
-    of_those = f" ({slow} slow)" * bool(slow)
-    return f"{safe} of {len(applicable)}", f"{len(recovered)} of {len(possible)}{of_those}"
+    return (
+        f"{safe} of {len(applicable)}",
+        str(untidy),
+        f"{len(recovered)} of {len(possible)}" + f" ({slow} slow)" * bool(slow),
+    )
 
 
 def render() -> str:
@@ -28,7 +36,8 @@ def render() -> str:
     baselines = {name: baseline_file.read(folder / f"{name}.toml") for name in _SUBJECTS}
     loaders = [scenario for scenario in CATALOGUE if scenario.kind == "loader"]
     totals = [(name, *_totals(baseline, loaders)) for name, baseline in baselines.items()]
-    parts = [table(["Loader", "Safe", "Recovered, where that is possible"], totals)]
+    titles = ["Safe", "Unsafe only for files left in `TMPDIR`", "Recovered, where that is possible"]
+    parts = [table(["Loader", *titles], totals)]
     for family in dict.fromkeys(scenario.name.partition("/")[0] for scenario in CATALOGUE):
         members = [scenario for scenario in CATALOGUE if scenario.name.startswith(f"{family}/")]
         names = [name for name in _SUBJECTS if members[0].name in baselines[name]]
