@@ -38,6 +38,12 @@ def test_child_interpreter_is_hardened_once_it_imports_torch(tmp_path, shell, fi
     assert "Hardening a DataLoader with 1 workers" in line
 
 
+def test_new_worker_finds_loaderproof_where_it_is_not_installed(tmp_path):
+    program = "import sitecustomize, sys, loaderproof.options; print('torch' in sys.modules)"
+    done = run_python(*RUN, "--", sys.executable, "-S", "-c", program, cwd=tmp_path)
+    assert done.stdout == "False\n", done.stderr
+
+
 def test_users_own_sitecustomize_still_runs(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("MINE = 'yes'")
     program = "import sitecustomize; print(sitecustomize.MINE)"

@@ -1,15 +1,16 @@
 """pin_memory=True pins ahead of the trainer, and changes nothing else."""
 
 import queue
+import sys
 import threading
 
 import pytest
-import torch
 
 from fixtures import accelerator
-from fixtures.checks import PATIENCE
+from fixtures.checks import PATIENCE, wait_until
 from fixtures.datasets import Made, Tripwire, large
 from loaderproof import DataLoader
+from loaderproof.loader import pinning
 
 
 @pytest.fixture(autouse=True)
@@ -60,14 +61,19 @@ def test_every_prefetched_batch_is_pinned_during_the_step(monkeypatch):
 def test_trainer_waits_for_a_batch_that_is_being_pinned(monkeypatch):
     begun, calls = threading.Event(), []
 
+    def is_trainer_at_the_batch():
+        frame = sys._current_frames()[threading.main_thread().ident]
+        return frame.f_code is pinning.Pinner.open.__code__
+
     def on_pin(index):
         calls.append(index)
-        begun.set()
-        torch.ones(1 << 22).sum()  # long enough for the trainer to arrive, usually
+        if calls == [0]:
+            begun.set()
+            wait_until(lambda: is_trainer_at_the_batch() or len(calls) > 1)
 
-    batches = iter(customs(monkeypatch, on_pin))
+    batches = iter(customs(monkeypatch, on_pin, range(1)))
     assert begun.wait(PATIENCE)
-    assert list(batches) == sorted(calls) == list(range(8))
+    assert list(batches) == calls == [0]
 
 
 def test_error_in_pinning_takes_the_place_of_its_batch(monkeypatch):

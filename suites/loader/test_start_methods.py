@@ -4,6 +4,10 @@ import multiprocessing
 import os
 import pickle
 import signal
+import socket
+import sys
+import tempfile
+import types
 
 import pytest
 import torch
@@ -12,6 +16,7 @@ from fixtures.checks import assert_same, run_python
 from fixtures.datasets import Augmented, Dealt, Made, Tripwire
 from fixtures.spawnable import Shared, Unloadable, count_batches, missing_settings, served
 from loaderproof import DataLoader
+from loaderproof.loader import interpreters, spawner, tracker
 
 
 @pytest.mark.parametrize(
@@ -70,3 +75,38 @@ list(DataLoader([bytes(2_000_000)], num_workers=1, multiprocessing_context="spaw
 def test_loader_works_in_a_daemonic_process():
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         assert pool.apply(count_batches, ("spawn",)) == 6
+
+
+def test_interpreter_that_cannot_start_is_quoted_in_the_error_and_prints_nothing(
+    capfd, monkeypatch
+):
+    tracker.descriptor()
+    monkeypatch.setenv("PYTHONHASHSEED", "nonsense")
+    with pytest.raises(RuntimeError, match=r"(?s)while starting.*Fatal Python error.*HASHSEED"):
+        list(served(range(3), "spawn"))
+    assert capfd.readouterr().err == ""
+
+
+def test_new_interpreter_gets_its_stderr_back_and_writes_no_file_to_find_tmpdir(capfd, monkeypatch):
+    monkeypatch.setenv("TMPDIR", tempfile.gettempdir())
+    monkeypatch.setenv("PYTHONWARNINGS", "nonsense")
+    program = "import sys, tempfile; print('later', tempfile.tempdir, file=sys.stderr)"
+    with interpreters.started_quietly(imports_torch=True) as output:
+        python = os.fsencode(sys.executable)
+        os.waitpid(multiprocessing.util.spawnv_passfds(python, [python, "-c", program], []), 0)
+    output.close()
+    early, later = capfd.readouterr().err.splitlines()
+    assert ("Invalid -W option" in early, later) == (True, f"later {tempfile.gettempdir()}")
+
+
+@pytest.mark.parametrize("claimed", [os.getppid(), 1 << 40, None], ids=["parent", "id", "none"])
+def test_process_that_is_not_our_child_is_never_signalled(monkeypatch, claimed):
+    """Such a context is left to torch. This is the guard behind that."""
+    armed = []
+    monkeypatch.setattr(spawner.lifeline, "arm", lambda _, pid: armed.append(pid))
+    process = type("Claiming", (), {"pid": claimed, "start": int})()
+    context = types.SimpleNamespace(get_start_method=lambda: "spawn", Process=lambda **_: process)
+    launcher = spawner.Spawner(types.SimpleNamespace(file=None, workers=1), context)
+    near, far = socket.socketpair()
+    with near, far:
+        assert (launcher.launch(0, (near, far), ()).pid, armed) == (None, [])

@@ -101,12 +101,10 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         return options.Options(**{name: getattr(self, name) for name in options.NAMES})
 
     def _get_iterator(self) -> Any:
-        if hardening.obstacle():
-            return super()._get_iterator()
-        return hardening.make_iterator(self, self._options())
+        return hardening.make_iterator(self, self._options(), super()._get_iterator, drop_in=False)
 
     def __iter__(self) -> Any:
-        if obstacle := hardening.obstacle():
+        if obstacle := hardening.obstacle():  # with which torch may never call _get_iterator
             hardening.warn_once(self, obstacle)
         return super().__iter__()
 

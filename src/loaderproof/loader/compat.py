@@ -1,6 +1,7 @@
 """Every private name of torch's that the loader relies on."""
 
 import functools
+import operator
 import random
 import sys
 import types
@@ -41,7 +42,9 @@ def _samples_everything(loader: DataLoader[Any]) -> bool:
     return is_plain and source is loader.dataset
 
 
-def describe_job(iterator: AnyIterator, loader: DataLoader[Any], options: Options) -> Job:
+def describe_job(
+    iterator: AnyIterator, loader: DataLoader[Any], options: Options, *, drop_in: bool
+) -> Job:
     dataset, init_fn = iterator._dataset, loader.worker_init_fn
     if isinstance(dataset, IterDataPipe | MapDataPipe):
         init_fn = functools.partial(
@@ -60,12 +63,13 @@ def describe_job(iterator: AnyIterator, loader: DataLoader[Any], options: Option
         base_seed=int(iterator._base_seed),
         shared_seed=iterator._shared_seed,
         options=options,
+        drop_in=drop_in,
     )
 
 
 class StockInProcessIterator(dataloader._SingleProcessDataLoaderIter):
     def use_fetch(self, fetch: Callable[[Any], Any]) -> None:
-        self._dataset_fetcher = types.SimpleNamespace(fetch=fetch)
+        self._dataset_fetcher.fetch = fetch
 
 
 class StockIterator(dataloader._MultiProcessingDataLoaderIter):
@@ -79,6 +83,8 @@ class StockIterator(dataloader._MultiProcessingDataLoaderIter):
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         dataloader._BaseDataLoaderIter.__init__(self, loader)
+        self._prefetch_factor, self._in_order = loader.prefetch_factor, loader.in_order
+        self._worker_init_fn = loader.worker_init_fn
 
     def restart_sampler(self, loader: DataLoader[Any]) -> tuple[Iterator[Any], int | None]:
         dataloader._BaseDataLoaderIter._reset(self, loader)
@@ -100,6 +106,23 @@ class StockIterator(dataloader._MultiProcessingDataLoaderIter):
             return step()
         with torch.autograd.profiler.record_function(self._profile_name):
             return step()
+
+
+def patched_part(*, has_workers: bool) -> str | None:
+    """A part of torch's engine that the program has replaced, and that ours would leave out."""
+    fetchers = {
+        "_DatasetKind": ["create_fetcher"],
+        "_utils.fetch._MapDatasetFetcher": ["__init__", "fetch"],
+        "_utils.fetch._IterableDatasetFetcher": ["__init__", "fetch"],
+    }
+    steps = "__init__ __next__ _reset _next_data _get_data _process_data _try_put_index"
+    engine = {"_utils.worker": ["_worker_loop"], "_MultiProcessingDataLoaderIter": steps.split()}
+    for owner, names in (fetchers | engine if has_workers else fetchers).items():
+        for name in names:
+            function = operator.attrgetter(f"{owner}.{name}")(dataloader)
+            if not getattr(function, "__globals__", {}).get("__name__", "").startswith("torch."):
+                return f"{owner}.{name}"
+    return None
 
 
 def seed_datapipe(dataset: Any, seed: int) -> None:
@@ -163,7 +186,8 @@ def verify() -> None:
     loader: Any = DataLoader([0], generator=torch.Generator())  # type: ignore[arg-type]
     getattr(loader, ITERATOR_FACTORY)()._dataset_fetcher.fetch([0])
     iterator = StockIterator(loader)
-    describe_job(iterator, loader, Options())
+    describe_job(iterator, loader, Options(), drop_in=False)
+    patched_part(has_workers=True)
     iterator.restart_sampler(loader)
     iterator.warn_if_next_is_beyond_len()
     iterator.profiled(iterator.pin_function)

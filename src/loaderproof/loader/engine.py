@@ -57,14 +57,14 @@ class Engine:
         self.pool = Pool(job, settings.start_context)
         self.pinner = Pinner(settings.pin) if settings.pin else None
         self.closed = False
-        self._was_interrupted = False  # Ctrl+C, or another handler's exception, ended the last wait
+        self._was_interrupted = False  # an exception, such as Ctrl+C's, ended a start or a wait
         self.lock = threading.RLock()
         self._job = job
         self._settings = settings
         self._stats = stats
-        self._ledger = Ledger(job.workers, settings.prefetch, settings.in_order, job.iterable)
-        self._recovery = Recovery(job, self._ledger, stats, forks=self.pool.forks)
-        describe = functools.partial(_describe_place, job, self._ledger)
+        self.ledger = Ledger(job.workers, settings.prefetch, settings.in_order, job.iterable)
+        self._recovery = Recovery(job, self.ledger, stats, forks=self.pool.forks)
+        describe = functools.partial(_describe_place, job, self.ledger)
         self._watchdog = Watchdog(self.pool, job.options.stall_timeout, stats, describe)
         self._shutdown = Shutdown(job.options.shutdown_timeout, describe)
         self._owner = os.getpid()
@@ -84,10 +84,11 @@ class Engine:
     def begin_epoch(self, restart: Callable[[], tuple[Iterator[Any], int | None]]) -> None:
         """``restart`` gives the epoch's sampler, and a DataPipe's seed."""
         with self.lock:
+            self._was_interrupted = True  # unless this returns
             self._sampling = True  # an epoch that is half set up must not pass for an empty one
             # As in torch, batches left from the last epoch are finished: they draw random numbers.
-            self._run_until(lambda: not self._ledger.awaited_workers())
-            self._ledger.begin_epoch()
+            self._run_until(lambda: not self.ledger.awaited_workers())
+            self.ledger.begin_epoch()
             self._epoch += 1
             self._dirty = True
             for worker_id in range(self._job.workers):
@@ -104,6 +105,7 @@ class Engine:
                 self.pinner.start(self)
             elif self.pinner:
                 self.pinner.ring()
+            self._was_interrupted = False
 
     def next_task(self) -> Task | None:
         """The task to deliver, until it is marked delivered. None at the end of the epoch.
@@ -119,7 +121,7 @@ class Engine:
             )
         if self._dirty:
             self._rebuild()
-        ledger, pool = self._ledger, self.pool
+        ledger, pool, self._was_interrupted = self.ledger, self.pool, False
         task = ledger.offer()  # which lets go of the last batch
         if task is None or len(pool.workers) < self._job.workers:
             self._run_until(self._can_deliver)
@@ -133,7 +135,7 @@ class Engine:
         return task
 
     def _can_deliver(self) -> object:
-        return self._ledger.offer() or not self._ledger.tasks
+        return self.ledger.offer() or not self.ledger.tasks
 
     def look_ahead(self) -> tuple[list[Task], list[socket.socket]]:
         """For the pinning thread: take in what has come, without waiting or starting a worker."""
@@ -144,11 +146,20 @@ class Engine:
             if self._dirty or self.closed:
                 return [], []
             self._hear(self.pool.wait(0))
-            tasks = self._ledger.tasks.values()
+            tasks = self.ledger.tasks.values()
             arrived = [t for t in tasks if t.outcome and not (t.outcome.is_void or t.delivered)]
             return arrived, [worker.channel.socket for worker in self.pool.workers.values()]
         finally:
             self.lock.release()
+
+    def undelivered(self) -> list[Task]:
+        """For any thread. It takes in what has come, unless another thread is doing so."""
+        if self.lock.acquire(blocking=False):
+            try:
+                self.look_ahead()
+            finally:
+                self.lock.release()
+        return [task for task in list(self.ledger.tasks.values()) if not task.delivered]
 
     def _refuse(self) -> NoReturn:
         """A fork finds the engine closed too."""
@@ -168,18 +179,18 @@ class Engine:
         if self._job.options.replace_bad_samples:
             self._spares = indices
         self._dirty = True
-        task = self._ledger.issue(request, succeeding)
+        task = self.ledger.issue(request, succeeding)
         if worker := self.pool.workers.get(task.worker):
             self.pool.order(worker, task.number, request)
         self._dirty = False
 
     def _worker(self, worker_id: int) -> None:
         """Start the worker unless it runs, and give it all that is owed under its id."""
-        if worker_id in self.pool.workers or self._ledger.settle_without_worker(worker_id):
+        if worker_id in self.pool.workers or self.ledger.settle_without_worker(worker_id):
             return
         if self.closed:
             self._refuse()
-        lane = self._ledger.lanes[worker_id]
+        lane = self.ledger.lanes[worker_id]
         start = wire.Start(
             self._job.iterable,
             self.pool.use_slabs,
@@ -206,7 +217,7 @@ class Engine:
                 self._refuse()
             if len(self.pool.workers) < self._job.workers:
                 self._dirty = True
-                for worker_id in self._ledger.awaited_workers():
+                for worker_id in self.ledger.awaited_workers():
                     self._worker(worker_id)
                 self._dirty = False
             if done():
@@ -215,9 +226,11 @@ class Engine:
                 raise RuntimeError(self._explain_timeout())
             limit = min(_SLICE_SECONDS, timeout - waited) if timeout else _SLICE_SECONDS
             began = time.monotonic()
-            self._was_interrupted = True  # unless the wait returns
-            events = self.pool.wait(limit)
-            self._was_interrupted = False
+            try:
+                events = self.pool.wait(limit)
+            except BaseException:
+                self._was_interrupted = True
+                raise
             # Capped, so that time in which the whole job was stopped doesn't count.
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
             waited += elapsed
@@ -238,12 +251,10 @@ class Engine:
         return progress
 
     def _awaited(self) -> list[Worker]:
-        return list(filter(None, map(self.pool.workers.get, self._ledger.awaited_workers())))
+        return list(filter(None, map(self.pool.workers.get, self.ledger.awaited_workers())))
 
     def _explain_timeout(self) -> str:
-        oldest_first = sorted(
-            self._awaited(), key=lambda w: self._ledger.lanes[w.id].owed[0].number
-        )
+        oldest_first = sorted(self._awaited(), key=lambda w: self.ledger.lanes[w.id].owed[0].number)
         held_up = map(self._watchdog.describe, oldest_first[:_MAX_STACKS])
         return "\n".join([f"DataLoader timed out after {self._settings.timeout} seconds", *held_up])
 
@@ -267,7 +278,7 @@ class Engine:
             for message in worker.arrivals():
                 progress = True
                 if isinstance(message, Arrival):
-                    self._ledger.settle(worker.id, message)
+                    self.ledger.settle(worker.id, message)
                     continue
                 self._recovery.after_resuming(worker.id, worker.label, message)
                 if not message.carries_on:
@@ -312,14 +323,14 @@ class Engine:
     def _recover_from(self, worker: Worker, death: diagnose.Death) -> None:
         self._awaiting_replacement.add(worker.id)
         if not death.has_unwound:
-            self._watchdog.last_suspect_task = self._ledger.end_of_next_window
+            self._watchdog.last_suspect_task = self.ledger.end_of_next_window
         self._recovery.after_death(worker.id, worker.label, worker.child.pid, death)
 
     def _rebuild(self) -> None:
         if self.closed:
             self._refuse()
         log.warning("The DataLoader was interrupted in mid-transfer. Restarting its workers.")
-        self._ledger.repair()
+        self.ledger.repair()
         self._retire(list(self.pool.workers.values()))
         self._dirty = False
 
@@ -367,6 +378,6 @@ class Engine:
         """Let go of all shared memory that no batch of the user's needs."""
         self.closed = True
         self.pool.forget()
-        self._ledger.begin_epoch()
-        for lane in self._ledger.lanes:
+        self.ledger.drop_tasks()
+        for lane in self.ledger.lanes:
             lane.owed.clear()

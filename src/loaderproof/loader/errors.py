@@ -19,6 +19,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loaderproof.loader import diagnose
+from loaderproof.loader.stats import log
 
 _Value = tuple[bytes | None, str]  # its pickle, if it has one, and its repr
 _brief = reprlib.Repr()
@@ -197,6 +198,17 @@ def visible(error: BaseException, place: str) -> Exception:
     return substitute
 
 
+def is_from_worker(error: BaseException) -> bool:
+    return isinstance(error.__cause__, WorkerTraceback)
+
+
+def warn_of_early_end(error: StopIteration) -> None:
+    log.warning(
+        "StopIteration was raised in the DataLoader%s. As under torch, that ends the data early.",
+        describe_sample(error),
+    )
+
+
 def label(error: BaseException, index: object) -> None:
     vars(error)["sample_index"] = index
 
@@ -212,9 +224,10 @@ class Captured:
     story: str
 
     @classmethod
-    def of(cls, error: BaseException, place: str) -> "Captured":
+    def of(cls, error: BaseException, place: str, *, may_stop: bool) -> "Captured":
+        sent = error if may_stop and isinstance(error, StopIteration) else visible(error, place)
         text = "".join(traceback.format_exception(error)).rstrip()
-        return cls(_Dismantler(visible(error, place)).table(), f"Raised {place}:\n{text}")
+        return cls(_Dismantler(sent).table(), f"Raised {place}:\n{text}")
 
     def rebuild(self) -> BaseException:
         error = _Assembler(self.table).assemble()

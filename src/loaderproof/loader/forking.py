@@ -195,7 +195,9 @@ class Client(launching.Launcher):
             if not message:
                 self.alive = False
                 return
-            self.helper.is_serving = True
+            if not self.helper.is_serving:
+                self.helper.is_serving = True
+                self.helper.early_output.close()
             token, news = pickle.loads(message)
             vars(self._children[token]).update(news)
             if self._children[token].has_ended:

@@ -24,7 +24,7 @@ from multiprocessing import spawn, util
 from typing import Any
 
 from loaderproof.linux import lifeline, openmp, signals, sockets
-from loaderproof.loader import forking, pickling, tracker, wire, worker
+from loaderproof.loader import forking, interpreters, pickling, tracker, wire, worker
 from loaderproof.loader.launching import Child, Ends, Helper
 from loaderproof.loader.noticeboard import Noticeboard
 from loaderproof.loader.worker_signals import TrainerSignals
@@ -82,6 +82,7 @@ def serve(
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     openmp.remove_own_file()
+    interpreters.forget_preset_tempdir()
     signal.pthread_sigmask(signal.SIG_BLOCK, signals.ALL)
     forking.serve(control, _work)
 
@@ -127,8 +128,9 @@ class _Shared:
             return helper, forking.open_another(control)
 
     def _start(self) -> tuple[Helper, socket.socket]:
-        pid, control, line = forking.start_helper(_spawn_server)
-        return Helper("fork server", pid, line, is_serving=False), control
+        with interpreters.started_quietly(imports_torch=True) as output:
+            pid, control, line = forking.start_helper(_spawn_server)
+        return Helper("fork server", pid, line, is_serving=False, early_output=output), control
 
     def end(self) -> None:
         with self.lock:
@@ -144,11 +146,6 @@ class _Shared:
 _shared = _Shared()
 atexit.register(_shared.end)  # before the iterators' hook is registered, so it runs after that
 os.register_at_fork(after_in_child=_shared.disown)
-
-
-def can_serve(start_context: Any) -> bool:
-    """Not a context with processes of its own making."""
-    return start_context.Process is multiprocessing.get_context("forkserver").Process
 
 
 class ForkServer(forking.Client):

@@ -16,6 +16,7 @@ class _Fetch:
     def __init__(self, job: Job, stats: Stats) -> None:
         self._fetcher = Fetcher(job, [0] * len(noticeboard.SLOTS), job.collate_fn)
         self._cap = job.options.replace_bad_samples
+        self._drop_in = job.drop_in
         self._stats = stats
         self._previous: Any = None
 
@@ -24,6 +25,9 @@ class _Fetch:
         try:
             batch = self._fetcher.fetch(indices, spares)
         except StopIteration as error:
+            if self._drop_in:
+                errors.warn_of_early_end(error)
+                raise
             place = f"in the DataLoader{errors.describe_sample(error)}"
             raise errors.visible(error, place) from error
         if self._fetcher.replaced:
@@ -32,10 +36,10 @@ class _Fetch:
 
 
 class InProcessIterator(compat.StockInProcessIterator):
-    def __init__(self, loader: DataLoader[Any], options: Options) -> None:
+    def __init__(self, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> None:
         super().__init__(loader)
         self._stats = stats_of(loader)
-        job = compat.describe_job(self, loader, options)
+        job = compat.describe_job(self, loader, options, drop_in=drop_in)
         if not job.iterable:
             self.use_fetch(_Fetch(job, self._stats))
 

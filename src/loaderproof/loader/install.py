@@ -5,13 +5,13 @@ build a stock loader of their own, and modules that are already imported hold th
 """
 
 import contextlib
-import warnings
+import functools
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 from loaderproof.loader import hardening
-from loaderproof.loader.stats import StatsAttribute, log
+from loaderproof.loader.stats import StatsAttribute
 from loaderproof.options import Options
 
 _patches = contextlib.ExitStack()
@@ -32,16 +32,17 @@ def install(**options: Any) -> None:
     """
     chosen = Options.named(options)
     if obstacle := hardening.obstacle():
-        warnings.warn(f"No DataLoader is hardened: {obstacle}.", RuntimeWarning, stacklevel=2)
+        hardening.warn(f"No DataLoader is hardened: {obstacle}.")
         return
     from loaderproof.loader import compat
 
     uninstall()
     stock_init = compat.AnyIterator.__init__
+    stock_factory = getattr(DataLoader, compat.ITERATOR_FACTORY)
 
     def get_iterator(loader: DataLoader[Any]) -> Any:
-        log.info("Hardening a DataLoader with %d workers.", loader.num_workers)
-        return hardening.make_iterator(loader, chosen)
+        stock = functools.partial(stock_factory, loader)
+        return hardening.make_iterator(loader, chosen, stock, drop_in=True)
 
     def init_iterator(iterator: Any, loader: DataLoader[Any], *args: Any, **kwargs: Any) -> None:
         if loader.num_workers and not isinstance(iterator, compat.StockIterator):

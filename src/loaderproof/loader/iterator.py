@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import multiprocessing
 import os
 import threading
 import time
@@ -13,9 +12,9 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from loaderproof.linux import counters
-from loaderproof.loader import compat, interrupts
+from loaderproof.loader import compat, contexts, errors, interrupts
 from loaderproof.loader.engine import ClosedError, Engine, Settings
-from loaderproof.loader.handles import ProcessView
+from loaderproof.loader.handles import TorchAttributes
 from loaderproof.loader.ledger import Task
 from loaderproof.loader.stats import count_wait, record_replacements, stats_of
 from loaderproof.options import Options
@@ -62,8 +61,9 @@ os.register_at_fork(after_in_child=_disown_in_child)
 counters.own()  # now, or the first loop would seem to leak their descriptor
 
 
-class HardenedIterator(compat.StockIterator):
-    def __init__(self, loader: DataLoader[Any], options: Options) -> None:
+class HardenedIterator(TorchAttributes, compat.StockIterator):
+    def __init__(self, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> None:
+        self._drop_in = drop_in
         self._options = options
         self._start(loader)
 
@@ -73,11 +73,11 @@ class HardenedIterator(compat.StockIterator):
             prefetch=loader.prefetch_factor or 2,
             in_order=loader.in_order,
             timeout=loader.timeout,
-            start_context=loader.multiprocessing_context or multiprocessing.get_context(),
+            start_context=contexts.context_of(loader),
             pin=self.pin_function(),
         )
         self._stats = stats_of(loader)
-        job = compat.describe_job(self, loader, self._options)
+        job = compat.describe_job(self, loader, self._options, drop_in=self._drop_in)
         self._engine = Engine(job, settings, self._stats)
         self._is_stream, self._finished = job.iterable, False
         self._guard = interrupts.on_release(functools.partial(_close, self._engine))
@@ -87,11 +87,6 @@ class HardenedIterator(compat.StockIterator):
         except BaseException:
             self._shutdown_workers()
             raise
-
-    @property
-    def _workers(self) -> list[ProcessView]:  # type: ignore[override]
-        with self._engine.lock:
-            return list(map(ProcessView, self._engine.pool.latest.values()))
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         if self._engine.closed:
@@ -103,6 +98,12 @@ class HardenedIterator(compat.StockIterator):
 
     def _shutdown_workers(self) -> None:
         _close(self._engine)
+
+    def _next_data(self) -> Any:
+        return next(self)
+
+    def _try_put_index(self) -> None:
+        """The engine keeps its own window full."""
 
     def __next__(self) -> Any:
         task, began = None, time.perf_counter()
@@ -135,9 +136,15 @@ class HardenedIterator(compat.StockIterator):
             raise StopIteration
         try:
             return task, self._open(task)
-        except Exception:
+        except Exception as error:
             # The batch's own error takes its place, as in torch. A signal handler's does not.
             task.delivered = not self._opens(task)
+            if isinstance(error, StopIteration):
+                if not (self._drop_in and errors.is_from_worker(error)):
+                    raise RuntimeError(
+                        "StopIteration was raised while unpickling a batch"
+                    ) from error
+                errors.warn_of_early_end(error)
             raise
 
     def _open(self, task: Task) -> Any:
@@ -146,10 +153,7 @@ class HardenedIterator(compat.StockIterator):
             record_replacements(self._stats, replaced, self._options.replace_bad_samples)
             task.counted = True
         pinner = self._engine.pinner
-        try:
-            return pinner.open(task) if pinner else task.outcome.open()
-        except StopIteration as error:
-            raise RuntimeError("StopIteration was raised while unpickling a batch") from error
+        return pinner.open(task) if pinner else task.outcome.open()
 
     def _opens(self, task: Task) -> bool:
         try:

@@ -21,3 +21,5 @@ class Job:
     base_seed: int
     shared_seed: int | None  # for a DataPipe's shuffles
     options: Options
+    # The script was written for torch, so a StopIteration may be meant to end its epoch.
+    drop_in: bool

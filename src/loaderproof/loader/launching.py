@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from loaderproof.linux import lifeline, sockets
 from loaderproof.loader import diagnose
+from loaderproof.loader.interpreters import EarlyOutput
 
 EXIT_SECONDS = 5.0  # killed processes that take longer than this are stuck in the kernel
 NEWS_SECONDS = 0.05
@@ -25,6 +26,7 @@ class Child:
     pid: int | None = None
     exitcode: int | None = None
     failure: str = ""  # why it has no exit code, though it is gone
+    output: str = ""  # of an interpreter that could not start
     is_watched: bool = True  # if not, its end will never be reported
 
     @property
@@ -41,6 +43,7 @@ class Helper:
     line: socket.socket
     is_serving: bool = True
     cost_of_loss: str = ""  # for the user
+    early_output: EarlyOutput = dataclasses.field(default_factory=EarlyOutput)
     _fate: str | None = None
 
     @property
@@ -66,6 +69,8 @@ class Helper:
             with contextlib.suppress(ChildProcessError):
                 _, status = os.waitpid(self.pid, 0)
                 self._fate = diagnose.describe_exit(os.waitstatus_to_exitcode(status))
+            if output := self.early_output.close():
+                self._fate = f"{self._fate or 'died'} ({output})"
         return self._fate
 
 

@@ -94,18 +94,27 @@ class Ledger:
         self._in_order = in_order
         self._streams = streams
         self._issued = 0
+        self.first_of_epoch = 1  # a task's number
         self._turn = 0
         self._offered: Task | None = None
+
+    @property
+    def issued_in_epoch(self) -> int:
+        return self._issued + 1 - self.first_of_epoch
 
     @property
     def end_of_next_window(self) -> int:
         """The number of a task that comes after all that is owed, and as much again."""
         return self._issued + self._prefetch * len(self.lanes)
 
-    def begin_epoch(self) -> None:
-        """Forget undelivered batches. Nothing may be owed."""
+    def drop_tasks(self) -> None:
         self.tasks.clear()
         self._offered = None
+
+    def begin_epoch(self) -> None:
+        """Forget undelivered batches. Nothing may be owed."""
+        self.drop_tasks()
+        self.first_of_epoch = self._issued + 1
         self._turn = 0
         for lane in self.lanes:
             lane.undelivered = lane.deaths_in_a_row = 0

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loaderproof.linux import lifeline, sockets
-from loaderproof.loader import diagnose, forkserver, interrupts, slabs, unpacking, wire
+from loaderproof.loader import contexts, diagnose, forkserver, interrupts, slabs, unpacking, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child, Launcher
 from loaderproof.loader.noticeboard import (
@@ -182,7 +182,7 @@ class Pool:
     def _new_launcher(self) -> Launcher:
         if self.forks:
             return Template(self._job, self._board)
-        if forkserver.can_serve(self._start_context):
+        if contexts.uses_our_fork_server(self._start_context):
             return forkserver.ForkServer(self._board)
         return Spawner(self._board, self._start_context)
 
@@ -278,7 +278,9 @@ class Pool:
         cause = worker.child.failure or "died of an unknown cause"
         if code is not None:
             cause = self._oom.describe_exit(code)
-        return diagnose.Death(cause, whereabouts[TASK], whereabouts[POSITION], code)
+        return diagnose.Death(
+            cause, whereabouts[TASK], whereabouts[POSITION], code, worker.child.output
+        )
 
     def destroy(self) -> None:
         """Kill whatever is left, reap it, and close every descriptor."""

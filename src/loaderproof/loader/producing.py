@@ -32,6 +32,7 @@ class Producer:
         packer = Packer(self.lender)
         self._pack = functools.partial(packer.pack, Collator(self.lender, packer).outline)
         self._worker_id = worker_id
+        self.passes_on_stop = False  # StopIteration, instead of making an error of it
         self._pid = os.getpid()
         self._content: Any = None
 
@@ -51,7 +52,7 @@ class Producer:
     def failure(self, error: BaseException) -> Product:
         self.lender.cancel_loans()
         place = f"in DataLoader worker {self._worker_id}{errors.describe_sample(error)}"
-        self._content = errors.Captured.of(error, place)
+        self._content = errors.Captured.of(error, place, may_stop=self.passes_on_stop)
         parcel, _ = self._pack(self._content, False)
         return Product(wire.ERROR, parcel, zlib.crc32(type(error).__name__.encode()))
 

@@ -13,11 +13,13 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from loaderproof.linux import lifeline, signals
-from loaderproof.loader import launching, pickling, tracker, wire, worker
+from loaderproof.linux.procfs import ProcFS
+from loaderproof.loader import interpreters, launching, pickling, tracker, wire, worker
 from loaderproof.loader.launching import Child, Ends
 from loaderproof.loader.noticeboard import Noticeboard
 from loaderproof.loader.worker_signals import TrainerSignals
 
+_server: Any = forkserver._forkserver
 _SERVER_IS_GONE = 255  # the exit code that multiprocessing then gives workers that still live
 
 
@@ -44,6 +46,7 @@ def _run(
     fds: list[int],
     trainers: TrainerSignals,
 ) -> None:
+    interpreters.forget_preset_tempdir()
     channel, line = (socket.socket(fileno=fd) for fd in ends)
     get_job = functools.partial(pickling.receive_job, fds)
     worker.run(
@@ -68,6 +71,7 @@ class Spawner(launching.Launcher):
         self._context = start_context
         self._uses_server = start_context.get_start_method() == "forkserver"
         self._running: dict[Child, BaseProcess] = {}
+        self._outputs: dict[Child, interpreters.EarlyOutput] = {}
 
     def launch(self, worker_id: int, ends: Ends, job_fds: Sequence[int]) -> Child:
         trainers, file = TrainerSignals.now(), self._board.file
@@ -80,24 +84,37 @@ class Spawner(launching.Launcher):
         )
         process = self._context.Process(target=_run, args=arguments, daemon=True)
         try:
-            self._start(process, trainers)
+            output = self._start(process, trainers)
         except (OSError, EOFError) as error:
             return Child(failure=f"failed ({error})")
-        child = Child(process.pid)
-        self._running[child] = process
+        child = Child(process.pid if self._is_worker(process) else None)
+        self._running[child], self._outputs[child] = process, output
         # Or the exit of this process, or of any fork of it, would send SIGTERM and wait for ever.
         getattr(multiprocessing.process, "_children", set()).discard(process)
-        with contextlib.suppress(ProcessLookupError):
-            lifeline.arm(ends[1], process.pid)
+        if child.pid:  # it arms the lifeline itself too, once it has got that far
+            with contextlib.suppress(ProcessLookupError):
+                lifeline.arm(ends[1], child.pid)
         return child
 
-    def _start(self, process: BaseProcess, trainers: TrainerSignals) -> None:
+    def _is_worker(self, process: BaseProcess) -> bool:
+        """Whether the pid that it claims is one that we may signal."""
+        if not self._uses_server:
+            return _is_our_child(process)
+        stat = ProcFS().stat(process.pid or 0)
+        return stat is not None and stat.parent == _server._forkserver_pid
+
+    def _start(self, process: BaseProcess, trainers: TrainerSignals) -> interpreters.EarlyOutput:
         tracker.descriptor()
         if self._uses_server:
             forkserver.ensure_running()  # which must not inherit the mask
         # Until the child has imported the main module, it has no handlers for them.
-        with signals.blocked(trainers.not_for_workers), _allowed_children():
+        with (
+            signals.blocked(trainers.not_for_workers),
+            _allowed_children(),
+            interpreters.started_quietly(imports_torch=True) as output,
+        ):
             process.start()
+        return output
 
     def _sentinels_ready(self, seconds: float) -> list[Any]:
         return multiprocessing.connection.wait(
@@ -115,6 +132,7 @@ class Spawner(launching.Launcher):
             child.exitcode = code if child.is_watched else None
             if child.has_ended or not child.is_watched:
                 del self._running[child]
+                child.output = self._outputs.pop(child, interpreters.EarlyOutput()).close()
                 with contextlib.suppress(ValueError):
                     process.close()
 
@@ -125,6 +143,8 @@ class Spawner(launching.Launcher):
     def close(self) -> None:
         for child in list(self._running):  # their lifelines have been cut
             self.await_end(child)
+        while self._outputs:
+            self._outputs.popitem()[1].close()
         self.alive = False
         tracker.reap_if_dead()
 
@@ -132,6 +152,6 @@ class Spawner(launching.Launcher):
 def _is_our_child(process: BaseProcess) -> bool:
     try:
         os.waitid(os.P_PID, process.pid or 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
+    except (OSError, OverflowError, TypeError):  # the last two for what is no pid at all
         return False
     return True

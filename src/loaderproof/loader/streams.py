@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 import xxhash
 
-from loaderproof.loader import collating, compat, wire
+from loaderproof.loader import collating, compat, errors, wire
 from loaderproof.loader.job import Job
 from loaderproof.loader.noticeboard import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 from loaderproof.loader.producing import END, EndOfStream, Producer, Product
@@ -124,7 +124,13 @@ class Stream:
         whereabouts[POSITION] = WHOLE_BATCH
         if not samples or (job.drop_last and len(samples) < size):
             raise EndOfStream
-        return self._collate(samples if job.batched else samples[0])
+        try:
+            return self._collate(samples if job.batched else samples[0])
+        except StopIteration as error:
+            if not job.drop_in:
+                raise
+            errors.warn_of_early_end(error)
+            raise EndOfStream from error
 
     def _count(self, product: Product) -> None:
         lap = self._lap

@@ -66,6 +66,7 @@ class _Worker:
             compat.become_worker(job, worker_id)
             if job.init_fn is not None:
                 job.init_fn(worker_id)
+            self._producer.passes_on_stop = job.drop_in and not job.iterable
             self._source = (Stream if job.iterable else Indexed)(job, self._producer, whereabouts)
         except BaseException as error:
             if os.getpid() != pid:  # the sys.exit() of a helper that worker_init_fn forked

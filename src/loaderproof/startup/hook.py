@@ -13,14 +13,27 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def _own_spec() -> Any:
+    import importlib.util
+
+    package = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
+    return importlib.util.spec_from_file_location("loaderproof", package)
+
+
+class _LastResort:
+    """A spawned worker or a fork server imports loaderproof by name, and maybe before torch."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        return _own_spec() if name == "loaderproof" else None
+
+
 def _import_loaderproof() -> Any:
     import importlib
     import importlib.util
 
     found = importlib.util.find_spec("loaderproof")
     if found is None or found.origin is None:  # or only a folder of that name, such as a clone
-        package = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
-        spec: Any = importlib.util.spec_from_file_location("loaderproof", package)
+        spec = _own_spec()
         sys.modules["loaderproof"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["loaderproof"])
     return importlib.import_module("loaderproof")
@@ -36,7 +49,10 @@ def _install(text: str) -> None:
         _import_loaderproof().install(**settings["options"])
     except Exception as error:
         message = f"loaderproof can't harden DataLoaders in {sys.executable}: {error!r}"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        try:
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        except RuntimeWarning:  # the program makes errors of warnings, and would work without us
+            print(message, file=sys.stderr)
         return
     if settings["verbose"]:
         log, handler = logging.getLogger("loaderproof"), logging.StreamHandler()
@@ -104,6 +120,7 @@ def arm() -> None:
     if not settings or any(hasattr(finder, "loaderproof_settings") for finder in sys.meta_path):
         return
     sys.meta_path.insert(0, _AfterTorch(settings))
+    sys.meta_path.append(_LastResort())
     if "torch" in sys.modules:
         _act(settings)
 

@@ -1,0 +1,110 @@
+"""Starts new interpreters so that a failed start leaves nothing behind and prints nothing.
+
+An interpreter that is refused memory or a descriptor prints a fatal error before any of our code
+runs. The loader then starts another, so that text belongs in its warning and not on the terminal.
+Until its first line of Python, the interpreter's stderr is a file that the trainer can read.
+"""
+
+import contextlib
+import io
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from multiprocessing import util
+from typing import Any
+
+from loaderproof.linux import memfd
+
+_MAX_OUTPUT_BYTES = 2000
+_RESTORE_STDERR = (
+    "import posix; early = posix.pread(2, 1 << 20, 0); posix.dup2({0}, 2); posix.close({0}); "
+    "early and posix.write(2, early); "
+)
+# Finding the folder means writing a file into it, which a kill would leave there. Importing torch
+# does so if dill is installed.
+_PRESET_TEMPDIR = "import tempfile; tempfile.tempdir = tempfile.preset = {!r}; "
+
+_starting = threading.RLock()
+
+
+class EarlyOutput:
+    """What the last interpreter that was started wrote before its first line of Python."""
+
+    def __init__(self) -> None:
+        self._file: io.FileIO | None = None
+
+    def open(self) -> int:
+        self.close()
+        self._file = io.FileIO(memfd.create("loaderproof-stderr", 0))
+        return self._file.fileno()
+
+    def close(self) -> str:
+        file, self._file = self._file, None
+        if file is None:
+            return ""
+        with file:
+            return os.pread(file.fileno(), _MAX_OUTPUT_BYTES, 0).decode(errors="replace").strip()
+
+
+def _known_tempdir() -> str | None:
+    """Only if a new interpreter would come to the same one."""
+    folder = tempfile.tempdir
+    named = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+    return folder if folder == named and os.access(named, os.W_OK) else None
+
+
+def forget_preset_tempdir() -> None:
+    """In the new interpreter, after its imports. The dataset may yet change TMPDIR."""
+    if tempfile.tempdir is vars(tempfile).pop("preset", None):
+        tempfile.tempdir = None
+
+
+def _start(path: Any, command: list[Any], fds: Sequence[int], output: int, prologue: str) -> int:
+    stderr = os.dup(2)
+    try:
+        command[command.index("-c") + 1] = (
+            _RESTORE_STDERR.format(stderr) + prologue + command[command.index("-c") + 1]
+        )
+        options: dict[str, Any] = {"pass_fds": (*fds, stderr), "restore_signals": False}
+        process = subprocess.Popen(command, executable=path, stderr=output, **options)
+    finally:
+        os.close(stderr)
+    process.returncode = 0  # our caller reaps it, so subprocess must not
+    return process.pid
+
+
+@contextlib.contextmanager
+def started_quietly(*, imports_torch: bool) -> Iterator[EarlyOutput]:
+    """For the interpreters that multiprocessing starts in the block, on this thread.
+
+    Call it with signal handlers postponed, and close the output.
+    """
+    output, thread = EarlyOutput(), threading.get_ident()
+    tempdir = _known_tempdir() if imports_torch else None
+    prologue = _PRESET_TEMPDIR.format(tempdir) if tempdir else ""
+
+    def start(path: Any, command: Sequence[Any], fds: Sequence[int]) -> int:
+        if threading.get_ident() == thread and "-c" in command:  # a frozen program has no -c
+            with contextlib.suppress(OSError):  # a loud start is better than none
+                return _start(path, list(command), fds, output.open(), prologue)
+        return usual_start(path, command, fds)
+
+    with _starting:
+        usual_start, vars(util)["spawnv_passfds"] = util.spawnv_passfds, start
+        try:
+            yield output
+        except BaseException:
+            output.close()
+            raise
+        finally:
+            vars(util)["spawnv_passfds"] = usual_start
+
+
+def _unlock_in_child() -> None:
+    global _starting
+    _starting = threading.RLock()  # a thread that no longer exists may hold it
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
