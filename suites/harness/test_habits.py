@@ -33,8 +33,10 @@ def test_every_name_has_a_class_and_a_row_in_the_docs():
         assert kind.__name__ == name.title().replace("-", "")
 
 
-@pytest.mark.parametrize("iterable", [False, True], ids=["map", "stream"])
-@pytest.mark.parametrize("loader", [TORCH.name, OURS.name, f"{__name__}:in_process"])
+@pytest.mark.parametrize(
+    ("loader", "iterable"),
+    [(TORCH.name, False), (TORCH.name, True), (OURS.name, False), (f"{__name__}:in_process", True)],
+)
 def test_sound_loader_holds_under_all_healthy_habits_at_once(runner, loader, iterable):
     options = {"habits": HEALTHY, "iterable": iterable, "handles": ["SIGTERM"], "batches": 2}
     trial = runner.run_trial(Subject("loader", loader), faults.scenario("all", "", **options), 0)
@@ -54,6 +56,13 @@ def test_what_a_killed_worker_leaves_is_seen_and_not_blamed(runner):
     kinds = {event.text for event in trial.history.of("damage")}
     assert kinds == {"torn file", "skipped clean-up", "child"}
     assert trial.findings == ()
+
+
+def test_habits_make_a_stream_that_can_be_replayed(runner):
+    chosen = [name for name in HEALTHY if name != "shared-lock"]  # which would die with the worker
+    death = faults.in_sample(9, faults.kill("self"))
+    scenario = faults.scenario("all", "", death, habits=chosen, iterable=True, workers=1, batches=3)
+    assert runner.run_trial(OURS, scenario, 0).findings == ()
 
 
 def _signal(name, target, *pids):

@@ -1,6 +1,5 @@
 """Habits that put awkward arrays into a batch."""
 
-import os
 import pickle
 from typing import Any
 
@@ -75,7 +74,7 @@ class AliasedArrays(Habit):
     def add_to_batch(self, first: int) -> Any:
         image, table = square_of(first), torch.from_numpy(self.table)
         return {
-            "maker": os.getpid(),
+            "travels": not self.is_in_trainer(),
             "input": torch.from_numpy(image),
             "target": torch.from_numpy(image),
             "windows": [table[start : start + SIDE * SIDE] for start in (first % 99, 100)],
@@ -86,7 +85,7 @@ class AliasedArrays(Habit):
         arrays = (part["input"], part["target"], *part["windows"])
         if not all(map(holds_square, arrays, (first, first, first % 99, 100))):
             return "an array that overlapped another does not hold what it did"
-        if part["maker"] == os.getpid():  # it has made no trip, so they are still one array
+        if not part["travels"]:  # then they are still one array, under torch too
             return ""
         part["input"] += 1
         return "" if holds_square(part["target"], first) else "the target changed with the input"
@@ -108,7 +107,7 @@ class OddLayouts(Habit):
         }
 
     def add_to_batch(self, first: int) -> Any:
-        return os.getpid(), self.arrays(first)
+        return not self.is_in_trainer(), self.arrays(first)
 
     def wrong_values(self, batch: Any) -> str:
         for kind, array in self.arrays(first_of(batch)).items():
@@ -121,8 +120,8 @@ class OddLayouts(Habit):
             access = "writable" if array.flags.writeable else "read-only"
             return f"{array.dtype.str}, strides {array.strides}, {access}"
 
-        maker, arrived = batch[self.name]
-        if maker != os.getpid():
+        travels, arrived = batch[self.name]
+        if travels:
             # torch's loader sends arrays by pickle, with the default protocol.
             for kind, array in pickle.loads(pickle.dumps(self.arrays(first_of(batch)))).items():
                 if (ours := layout(arrived[kind])) != (theirs := layout(array)):

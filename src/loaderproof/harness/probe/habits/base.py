@@ -29,6 +29,9 @@ class Habit:
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
 
+    def is_in_trainer(self) -> bool:
+        return os.getpid() == self.setting.trainer
+
     def begin_epoch(self, epoch: int) -> None:
         """In the trainer."""
 

@@ -71,6 +71,8 @@ class Helper(Habit):
 
     def fork(self, near: socket.socket, far: socket.socket) -> int:
         parent = os.getpid()
+        # Python would print a Ctrl+C that reached the helper inside an at-fork hook.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             if (helper := os.fork()) == 0:
                 near.close()
@@ -79,6 +81,7 @@ class Helper(Habit):
         finally:
             if os.getpid() != parent:
                 os._exit(0)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return helper
 
     def end(self, helper: int, near: socket.socket) -> None:
@@ -87,7 +90,7 @@ class Helper(Habit):
             near.send(b"x")  # where a real dataset would wait for ever
         status = os.waitstatus_to_exitcode(os.waitpid(helper, 0)[1])
         # The program's own handler is inherited under any loader.
-        handles = self.setting.workers_handle_term or os.getpid() == self.setting.trainer
+        handles = self.setting.workers_handle_term or self.is_in_trainer()
         if status == SURVIVED and not handles:
             own_file(self.setting.folder, "survivor", helper).touch()
 
