@@ -28,9 +28,10 @@ def epochs_with_one_warning(loader, reason):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         epochs = [list(loader), list(loader)]
-    (warning,) = [str(w.message) for w in caught if w.category is RuntimeWarning]
-    assert "is not hardened" in warning
-    assert reason in warning
+    (warning,) = [w for w in caught if w.category is RuntimeWarning]
+    assert "is not hardened" in str(warning.message)
+    assert reason in str(warning.message)
+    assert warning.filename == __file__
     return epochs
 
 

@@ -1,8 +1,10 @@
 """The way in to the engine, which may not be usable on this platform or with this torch."""
 
 import functools
+import itertools
 import logging
 import sys
+import traceback
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +15,7 @@ from torch.utils.data import DataLoader
 from loaderproof.options import Options
 
 _log = logging.getLogger("loaderproof")
+_NOT_THE_USERS = ("loaderproof.", "torch.")
 _import_error: Exception | None = None
 if sys.platform == "linux":
     # Now and not on first use, when the trainer may have given up its privileges.
@@ -49,8 +52,12 @@ def obstacle_to(loader: DataLoader[Any]) -> str | None:
 
 
 def warn(message: str) -> None:
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    inner = itertools.takewhile(lambda name: str(name).startswith(_NOT_THE_USERS), modules)
     try:
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=len(list(inner)) + 1)
     except RuntimeWarning:  # the program makes errors of warnings, and would work without us
         _log.warning("%s", message)
 
