@@ -202,8 +202,10 @@ def test_trainer_that_has_no_group_yet_is_ended_all_the_same(runner, tmp_path):
     scenario = scenario_named("data/two-epochs")
     text = reproducer.write(supposed(OURS["loader"], scenario, Outcome.ABORT, "SIGABRT"))
     text = text.replace("os.setsid()", "signal.pause()")
-    history = run_warm(runner, tmp_path / "repro.py", re.sub(r"peek\), \d+", "peek), 0", text))
-    assert (history.status, history.of("leak")) == (0, [])
+    history = run_warm(
+        runner, tmp_path / "repro.py", re.sub(r"\(trainer, \d+", "(trainer, 0", text)
+    )
+    assert (history.status, history.stderr, history.of("leak")) == (reproducer.CANNOT_RUN, "", [])
 
 
 def test_killing_helpers_spares_bystanders_without_the_preamble(runner, namespaces, tmp_path):

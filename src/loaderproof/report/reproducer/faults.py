@@ -141,6 +141,8 @@ class _Translator:
         code = _ERRANDS[action.what]
         if self._source.finding.kind != "processes":  # nobody counts it, so there is no such pipe
             code = code.replace("lambda: (os.close(alive), time.sleep(600))", "time.sleep, 600")
+        elif self._source.workload.start_method != "fork" and "alive" in code:
+            raise InexpressibleError("a script can't tell the trainer's fork from a worker here")
         return lines(code)
 
     def _limit(self, action: Action) -> list[str]:

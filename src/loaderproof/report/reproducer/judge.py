@@ -61,10 +61,13 @@ def _leak(source: Source) -> Symptom:
     if kind == "processes" and not in_run:
         source.isolated |= not history.signals_sent("SIGKILL") + history.signals_sent("SIGTERM")
         linger = f"{max(source.schedule.linger, bounds.LEAK_SECONDS):g}"
-        return Symptom(
-            f"processes outlive the trainer by more than {linger} s",
-            f"ended and not select.select([all_gone], [], [], {linger})[0]",
-        )
+        all_gone = f"select.select([all_gone], [], [], {linger})[0]"
+        if source.workload.start_method != "fork":  # whose workers inherit no pipe
+            source.isolated = True  # and whose semaphores have names in /dev/shm
+            in_session = 'any(processes(rf"[RSDT] \\d+ \\d+ {trainer}"))'
+            all_gone = f"until(lambda: not {in_session}, {linger})"
+        description = f"processes outlive the trainer by more than {linger} s"
+        return Symptom(description, f"ended and not {all_gone}")
     if kind not in _CENSUSES:
         raise InexpressibleError(f"it leaks something unknown, {kind!r}")
     source.isolated |= kind == "processes"  # where none can slip away from the count
@@ -133,11 +136,7 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
     steps = source.schedule.steps
     if {"helpers", "shm-manager"} & {action.target for step in steps for action in step.actions}:
         child.append('os.environ["REPRO_TRAINER"] = str(os.getpid())')
-    # Polled, since older kernels and sandboxes have no pidfd to wait on.
-    watch = [
-        "peek = os.WEXITED | os.WNOHANG | os.WNOWAIT  # unreaped, so that its pid stays its own",
-        f"ended = until(lambda: os.waitid(os.P_PID, trainer, peek), {limit:g})",
-    ]
+    watch = [f"ended = wait_for(trainer, {limit:g})"]
     if "all_gone" in symptom.test:
         setup.append("all_gone, alive = os.pipe()  # every descendant holds the write end")
         watch.insert(0, "os.close(alive)")
@@ -188,6 +187,7 @@ def supervisor(source: Source, symptom: Symptom) -> list[str]:
                 "shutil.rmtree(tmp, ignore_errors=True)",
             ],
         ),
-        f"sys.exit({CANNOT_RUN} if broken[0] else {report} if bug else 0)",
+        "unknown = broken[0] or not (bug or ended)",
+        f"sys.exit({CANNOT_RUN} if unknown else {report} if bug else 0)",
     ]
     return ["", *block('if __name__ == "__main__":', main)]

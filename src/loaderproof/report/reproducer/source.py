@@ -78,6 +78,16 @@ _HELPERS = {
                     if os.getsid(int(path.parent.name)) == os.getsid(0):
                         total += int(re.search(r"Pss_Shmem: +(\\d+)", path.read_text())[1])
             return total * 1024""",
+    # Polled, since older kernels and sandboxes have no pidfd to wait on.
+    "wait_for": """
+        def wait_for(leader, seconds):  # leaves it unreaped, so that its pid stays its own
+            while True:
+                ended = os.waitid(os.P_PID, leader, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                if ended or seconds <= 0:
+                    return ended
+                time.sleep(0.1)
+                is_working = any(processes(rf"[RD] \\d+ \\d+ {leader}"))
+                seconds -= 0.025 if is_working else 0.1  # so that a busy machine is no hang""",
     "descendants": """
         def descendants(pid):
             children = [int(folder.name) for folder in processes(f". {pid}")]
