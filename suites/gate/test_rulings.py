@@ -99,6 +99,7 @@ def test_standing(known, now, standing):
         ("recovered (1 of 1)", ["hang"], "failed", 27),
         ("recovered", ["hang"], "failed", 10),
         ("recovered (12 of 12)", ["", "hang"], "failed", 12),
+        ("recovered (3 of 3)", ["", "hang"], "failed", 28),
         ("recovered (12 of 12)", ["unknown", "hang"], "failed", 10),
         ("recovered (12 of 12)", [""], "unconfirmed", 3),
         ("recovered (4 of 4)", ["hang"] * 4 + [""], "unconfirmed", 9),

@@ -40,4 +40,5 @@ class Rate:
         """Whether more trials are worth running."""
         left = MAX_TRIALS - now.trials
         at_best = Rate(now.hits + left, MAX_TRIALS)
-        return left > 0 and now.share > self.ceiling and self.is_exceeded_by(at_best)
+        is_frequent = now.share > min(self.ceiling, 0.5)  # one early miss does not end it
+        return left > 0 and is_frequent and self.is_exceeded_by(at_best)
