@@ -47,6 +47,8 @@ class ClosedError(RuntimeError):
 
 def _describe_place(job: Job, ledger: Ledger, worker: Worker) -> str:
     number, position = worker.whereabouts[TASK], worker.whereabouts[POSITION]
+    if number == IDLE and worker.dismissed_at:
+        return "while exiting"
     if task := ledger.tasks.get(number):
         return diagnose.describe_place(job, number, position, pickle.loads(task.request.indices))
     return diagnose.describe_place(job, min(number, IDLE), position, None)
