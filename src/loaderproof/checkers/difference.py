@@ -13,7 +13,7 @@ from loaderproof.model.schedule import Scenario
 from loaderproof.model.verdict import Finding, Outcome
 
 _OF_THE_DATA = ("values", "shape", "members")
-_ONLY_EXPLAIN = ("meant", "raised as")
+_ONLY_EXPLAIN = ("meant", "raised as", "thin")
 
 
 @dataclasses.dataclass(frozen=True)

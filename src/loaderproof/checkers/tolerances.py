@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from loaderproof.model.observation import BATCH, END, NO, OTHER_ERROR, Aspect, Facts, Place
+from loaderproof.model.observation import BATCH, END, NO, OTHER_ERROR, YES, Aspect, Facts, Place
 from loaderproof.model.program import Program
 
 
@@ -61,6 +61,10 @@ TOLERANCES: dict[str, Callable[[Mismatch], bool]] = {
     # What another transport can't help:
     "is_shared()": lambda found: found.aspect == "is_shared",
     "storage size and offset": lambda found: found.aspect == "storage",
+    "a thin view is packed": lambda found: (
+        found.aspect == "strides"
+        and (found.torch.get("thin"), found.subject.get("thin")) == (YES, NO)
+    ),
     "a copy of shared memory": lambda found: (
         found.aspect == "shares memory outside" and _has_fewer(found, "; ")
     ),

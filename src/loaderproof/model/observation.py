@@ -22,6 +22,7 @@ Aspect = Literal[
     "values",
     "meant",  # the values that were sent, for objects that torch is known to garble
     "strides",
+    "thin",  # whether its elements are spread over more than eight times their size
     "flags",
     "writable",
     "same object as",
@@ -45,7 +46,7 @@ Facts = dict[Aspect, str]
 BATCH, END, NO_ERROR = "a batch", "the end", "no error"
 PLANTED_ERROR, OTHER_ERROR = "the program's own error", "an error"
 YES, NO = "yes", "no"
-OVER = "when the program is over"  # the moment of a program's last event
+OVER = "the end of the program"  # the moment of a program's last event
 
 
 class Place(NamedTuple):

@@ -17,6 +17,7 @@ from loaderproof.model.observation import NO, YES, Facts
 _SHOWN = 4  # values, ahead of the checksum of all
 _MAX_TEXT = 60
 _MAX_PATHS = 8
+_THIN = 8
 _SEQUENCES = (list, tuple, collections.deque)
 # Whether two of these are one object matters, since they can change.
 _MUTABLE = (torch.Tensor, np.ndarray, list, Mapping, collections.deque, bytearray)
@@ -105,6 +106,8 @@ def _layout_of_tensor(tensor: torch.Tensor) -> Facts:
     if is_dense(tensor):
         size = tensor.untyped_storage().nbytes()
         facts["strides"] = str(tensor.stride())
+        reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        facts["thin"] = _yes(tensor.numel() and reach >= _THIN * tensor.numel())
         facts["storage"] = f"offset {tensor.storage_offset()} in {size} bytes"
         facts["is_shared"] = _yes(tensor.is_shared())
     return facts

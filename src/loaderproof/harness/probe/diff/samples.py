@@ -106,7 +106,7 @@ _OF_A_TENSOR: dict[str, Callable[[Any], Any]] = {
     "transposed": lambda t: t.permute(2, 0, 1),
     "expanded": lambda t: t[:, :1].expand(-1, 3, -1),
     "sliced": lambda t: t.view(-1)[3 : 4 + t.numel() // 5],
-    "column": lambda t: t[:, 1, 2],
+    "column": lambda t: t[::2, 1, 2],
     "windows": lambda t: t.view(-1).unfold(0, 4, 2),
     "channels-last": lambda t: t.unsqueeze(0).permute(0, 3, 1, 2),
     "meta": lambda t: Box(torch.empty(t.shape, device="meta")),  # stacking takes a slow import
