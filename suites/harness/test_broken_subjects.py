@@ -37,8 +37,8 @@ leaks_descriptor           data/two-epochs                   leak            des
 LeaksIfInterruptedAtOnce   shutdown/ctrl-c-as-descriptors-open  leak         descriptors
 leaks_thread               data/two-epochs                   leak            threads: 1 left
 leaks_mapping              data/two-epochs                   leak            shared memory: 1 left
-leaks_shm_file             data/two-epochs                   leak            shared memory: 1 left
-leaks_temp_file            data/two-epochs                   leak            temp files: 1 left
+leaks_shm_file             data/two-epochs                   leak            shared memory: 2 left
+leaks_temp_file            data/two-epochs                   leak            temp files: 2 left
 uses_stock_forkserver      kill/trainer-forkserver           leak            temp files: 1 left
 aborts_at_exit             data/two-epochs                   abort           .* died of SIGABRT
 exits_zero_on_death        kill/exit-once                    abort           .* status 0 before

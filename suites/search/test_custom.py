@@ -24,7 +24,8 @@ class Counting:
 
 def test_samples_of_the_users_dataset_are_compared_with_a_fault_free_run(runner):
     mine = scenario("mine", "", in_sample(41, kill("self")), dataset=f"{__name__}:Counting")
-    trial = runner.run_trial(Subject("loader", "loaderproof:DataLoader"), mine, 0)
+    forgetful = Subject("loader", "fixtures.broken_loaders:reseeds_replacements")
+    trial = runner.run_trial(forgetful, mine, 0)
     assert trial.outcome is Outcome.WRONG_DATA
     assert "contents of batch 10 differ" in trial.findings[0].summary
 

@@ -44,7 +44,7 @@ def sweep(monkeypatch, capsys):
         ("interrupt", "LeaksIfInterrupted", "epoch", "leak: temp files", "os.stat(scratch)"),
         ("errno", "LeaksIfRefused", "epoch", "leak: descriptors", "spare = os.dup(ends[0])"),
         ("eintr", "DrainsWithoutRetry", "persistent", "clean error: InterruptedError", "libc.poll"),
-        ("kill", "shares_a_lock", "epoch", "hang", "os.getppid()"),
+        ("kill", "shares_a_lock", "epoch", "clean error: RuntimeError", "os.getppid()"),
     ],
 )
 def test_defect_is_found_at_its_line(sweep, tmp_path, kind, loader, plot, symptom, source):
@@ -55,7 +55,7 @@ def test_defect_is_found_at_its_line(sweep, tmp_path, kind, loader, plot, sympto
     rows = json.loads((tmp_path / "results.json").read_text())["results"]
     saved = [str(tmp_path / row["failure"]) for row in rows if row["failure"]]
     assert main(["report", saved[0], "--out", str(tmp_path / "report")]) == 2
-    if symptom != "hang":  # which would take its seven seconds again
+    if kind != "kill":  # which would wait for the lock again
         assert main(["replay", saved[0]]) == 1
 
 
