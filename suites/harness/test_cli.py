@@ -74,14 +74,14 @@ def test_hang_shows_timeline_stacks_and_a_replay_that_works(capsys, tmp_path):
     arguments = ["--loader", BROKEN + "waits_for_busy_workers", "--only", "*/break-on-*"]
     assert main(["check", *arguments, "--seed", "7", "--out", str(tmp_path)]) == 1
     out = capsys.readouterr().out
-    for expected in ("FAULT: a sample blocks", "in await_exits", "in __getitem__"):
+    for expected in ("FAULT: a sample blocks", "/loaderproof/loader/", "in __getitem__"):
         assert expected in out
     # A worker's events may fall between the batches.
     assert sum(map(int, re.findall(r"(\d+) . batch", out))) == 3
 
     (row,) = json.loads((tmp_path / "results.json").read_text())["results"]
     saved = json.loads((tmp_path / row["failure"]).read_text())
-    assert (saved["format"], saved["version"]) == ("loaderproof-failure", 2)
+    assert (saved["format"], saved["version"]) == ("loaderproof-failure", 3)
     assert plain.from_plain(Scenario, saved["scenario"]) in scenarios.CATALOGUE
     assert plain.from_plain(Trial, saved["trial"]).outcome is Outcome.HANG
 
