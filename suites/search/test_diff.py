@@ -124,8 +124,9 @@ def test_shrinking_finds_the_item_and_the_setting_that_matter():
 
 
 def compared(torch, subject, again=None):
+    program = Program(Item("ragged"), error="stop-iteration")
     records = [{Place("now", ""): facts} for facts in (subject, torch, again or torch)]
-    return difference.compare(Program(error="stop-iteration"), records[0], records[1:])
+    return difference.compare(program, records[0], records[1:])
 
 
 def error(kind, **more):
@@ -143,9 +144,14 @@ NEARLY = {
     ),
     "cleans up more": ({UNDONE: "a; b"}, {UNDONE: "b"}, {UNDONE: "c"}),
     "keeps an error's type": (
-        error("RuntimeError", **{"raised as": "CodedError"}),
-        error("CodedError"),
-        error("OSError"),
+        error("RuntimeError", result=PLANTED_ERROR, **{"raised as": "CodedError"}),
+        error("CodedError", result=PLANTED_ERROR),
+        error("OSError", result=PLANTED_ERROR),
+    ),
+    "own stacking error": (
+        error("RuntimeError", message="can't resize"),
+        error("RuntimeError", message="sizes differ"),
+        {"result": END},
     ),
     "StopIteration is an error": ({"result": END}, error("RuntimeError"), {"result": BATCH}),
     "torch raises": (error("TypeError"), {"result": BATCH}, {"result": END}),

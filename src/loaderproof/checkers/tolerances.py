@@ -39,9 +39,13 @@ def _keeps_error_type(found: Mismatch) -> bool:
 
 
 def _explains_stacking(found: Mismatch) -> bool:
-    """In a worker, torch's error for these is about the shared memory that it stacks them in."""
+    """torch trips over the shared memory that it stacks these in, ahead of any other error."""
     kinds = {item.kind for item in found.program.sample.walk()}
-    return found.aspect == "message" and bool(kinds & {"ragged", "quantized"})
+    return (
+        found.aspect in ("error type", "message")
+        and (found.torch["result"], found.torch["error type"]) == (OTHER_ERROR, "RuntimeError")
+        and not kinds.isdisjoint(("ragged", "quantized", "conj", "neg"))
+    )
 
 
 def _allows_more(found: Mismatch) -> bool:

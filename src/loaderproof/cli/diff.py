@@ -8,12 +8,10 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loaderproof.cli import usage
+from loaderproof.cli import finds, usage
 from loaderproof.cli.usage import Status
 from loaderproof.harness.runner import Runner, default_jobs
-from loaderproof.model.ruling import Ruling
-from loaderproof.model.verdict import Result
-from loaderproof.report import files, terminal
+from loaderproof.report import terminal
 
 if TYPE_CHECKING:
     from loaderproof.search.diff.comparing import Find, Tally
@@ -47,13 +45,7 @@ def register(commands: Any) -> None:
 def _report(find: "Find", arguments: argparse.Namespace) -> None:
     failure = find.failure
     notes = [f"confirmed: {failure.hits} of {failure.trials}"]
-    if arguments.out:
-        with usage.writing_to(arguments.out):
-            notes.append(f"saved: {files.write_failure(arguments.out, failure)}")
-    result = Result(failure.subject, failure.scenario, (failure.trial,))
-    terminal.print_failure(
-        f"FOUND {find.signature}", Ruling.by_requirement(result, failure.requirement), notes
-    )
+    finds.announce(find.signature, failure, notes, arguments.out)
 
 
 def _print_counts(tally: "Tally") -> None:

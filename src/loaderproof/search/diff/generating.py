@@ -20,7 +20,8 @@ _USUAL_DTYPES = ("float32", "float32", "int64", "uint8", "float16", "float64")
 # ``default_collate`` refuses these, and a program that only raises shows little.
 _UNSTACKABLE = {
     *("ragged", "sparse-coo", "sparse-csr", "quantized", "nested-tensor", "meta", "storage"),
-    *("requires-grad", "parameter", "none", "huge-int", "bytearray", "dataclass", "cycle"),
+    *("requires-grad", "parameter", "conj", "neg", "none", "huge-int"),
+    *("bytearray", "dataclass", "cycle"),
 }
 # And ``default_convert`` refuses these too.
 _UNCONVERTIBLE = {"reversed", "big-endian", "structured", "objects", "strings", "dates"}
