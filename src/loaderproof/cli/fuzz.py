@@ -9,14 +9,12 @@ import tempfile
 import time
 from typing import TYPE_CHECKING, Any
 
-from loaderproof.cli import usage
+from loaderproof.cli import finds, usage
 from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status
 from loaderproof.harness.runner import Runner, default_jobs
-from loaderproof.model.ruling import Ruling
-from loaderproof.model.verdict import Result
 from loaderproof.model.workload import Workload
-from loaderproof.report import files, terminal
+from loaderproof.report import terminal
 
 if TYPE_CHECKING:
     from loaderproof.search.fuzzing import Find
@@ -59,13 +57,7 @@ def _report(find: "Find", arguments: argparse.Namespace) -> None:
         f"workload: {_unusual(schedule.workload) or 'the default'}",
         f"confirmed cold: {find.cold_hits} of {arguments.trials}",
     ]
-    if arguments.out:
-        with usage.writing_to(arguments.out):
-            notes.append(f"saved: {files.write_failure(arguments.out, failure)}")
-    result = Result(failure.subject, failure.scenario, (failure.trial,))
-    terminal.print_failure(
-        f"FOUND {find.signature}", Ruling.by_requirement(result, failure.requirement), notes
-    )
+    finds.announce(find.signature, failure, notes, arguments.out)
 
 
 def run(arguments: argparse.Namespace) -> Status:
