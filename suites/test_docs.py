@@ -52,7 +52,8 @@ def project(tmp_path, monkeypatch):
     Path("my_package.py").write_text(LOADER)
     Path("train.py").write_text(TRAINING)
     Path("pyproject.toml").write_text(blocks(ROOT / "docs/gate.md", "toml")[0])
-    Path("loaderproof-baseline.toml").write_text(blocks(ROOT / "docs/gate.md", "toml")[1])
+    baseline = blocks(ROOT / "docs/gate.md", "toml")[1]
+    Path("loaderproof-baseline.toml").write_text(baseline + '"kill/worker-starting" = "recovered"')
 
 
 @having("toml")
@@ -80,6 +81,13 @@ def test_python(page, project):
         assert re.search(r"= 1 passed\b", done.stdout), done.stdout
 
 
+def statuses_of(line):
+    """A run that judges torch, or the leaking loader with no record of that leak, must fail."""
+    if line.startswith("loaderproof doctor"):
+        return (0, 3)  # 3 where the machine refuses some faults
+    return (1,) if re.search("--loader (torch|my_package)", line) else (0,)
+
+
 def run_command(words):
     name = words[1]
     if name in ("run", "monitor"):  # they take the process over
@@ -104,7 +112,7 @@ def test_shell(page, project, monkeypatch):
         ):
             assert isinstance(cli._parser().parse_args(words[1:]), argparse.Namespace)
         elif words[0] != "pip":
-            assert run_command(words) in (0, 1, 3), line
+            assert run_command(words) in statuses_of(line), line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
