@@ -150,10 +150,11 @@ def test_races_whose_odds_load_has_multiplied_by_five_stay_green():
         (9, "recovered", LEAK, "unconfirmed"),
         (10, "recovered", LEAK, "failed"),
         (10, "noise", LEAK, "unconfirmed"),
-        (10, "noise", "hang", "failed"),
+        (4, "noise", "hang", "unconfirmed"),
+        (5, "noise", "hang", "failed"),
     ],
 )
-def test_new_race_in_ten_scenarios_at_once_is_a_regression(count, known, now, standing):
+def test_new_race_in_many_scenarios_at_once_is_a_regression(count, known, now, standing):
     names = [scenario.name for scenario in scenarios.select(["signal/*"], ["loader"])][:count]
     baseline = dict.fromkeys(names, Entry.parse([known])) | {"another": Entry.parse(["hang"])}
     results = [trials.result(now, name=name) for name in names]

@@ -24,7 +24,8 @@ from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome, Requirement, Result, Trial
 
 _TRIES_TO_LAND = 3
-_WIDESPREAD = 10  # scenarios in which one symptom is new; no race reaches so many at once
+# No race is new in so many scenarios at once. Those that leak are the most common.
+_WIDESPREAD, _WIDESPREAD_LEAK = 5, 10
 _NOT_APPLICABLE = Outcome.NOT_APPLICABLE.value
 
 
@@ -117,7 +118,11 @@ class Referee:
             # But what a failure leaves behind can shift with the load in many scenarios at once.
             and not (entry.is_unsafe and outcome_of(suspicion.symptom) is Outcome.LEAK)
         )
-        return {symptom for symptom, count in counts.items() if count >= _WIDESPREAD}
+        return {
+            symptom
+            for symptom, count in counts.items()
+            if count >= (_WIDESPREAD_LEAK if outcome_of(symptom) is Outcome.LEAK else _WIDESPREAD)
+        }
 
     def _is_regression(self, suspicion: Suspicion, widespread: Collection[str]) -> bool:
         needs_no_proof = (
