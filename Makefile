@@ -18,8 +18,9 @@ check: compiled
 		--compare-loader torch.utils.data:DataLoader \
 		--compare-monitor fixtures.psutil_logger:sample $(ARGS)
 
+# More processes than cores, since a trial that hangs only waits.
 test: $(VENV)/.frameworks compiled
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 # The loader beside its peers. It takes half an hour, on a machine that does nothing else.
 bench: $(VENV)/.bench compiled
