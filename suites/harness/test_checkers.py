@@ -98,3 +98,12 @@ def test_malformed_data_names_its_place(raw, complaint):
 
 def test_control_characters_are_shown_and_not_obeyed():
     assert printable("a\x1b[2J\r\n\tb") == "a\\x1b[2J\\r\n\tb"
+
+
+@pytest.mark.parametrize(("is_traced", "is_a_hang"), [(False, True), (True, False)])
+def test_work_that_our_tracer_slows_down_gets_more_time(is_traced, is_a_hang):
+    clock = Clock(floor=1)
+    clock.now = start = Moment(idle=0, wall=10)
+    clock.end_warm_up(is_traced=is_traced)
+    clock.now = Moment(idle=0, wall=120)
+    assert clock.has_passed(7, start) == is_a_hang

@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 import types
+from multiprocessing import spawn
 
 import pytest
 import torch
@@ -87,11 +88,22 @@ def test_interpreter_that_cannot_start_is_quoted_in_the_error_and_prints_nothing
     assert capfd.readouterr().err == ""
 
 
+def test_spawned_worker_that_fails_before_the_main_module_prints_nothing(capfd, monkeypatch):
+    command = spawn.get_command_line
+    monkeypatch.setattr(
+        spawn, "get_command_line", lambda **kw: command(**kw | {"pipe_handle": 999})
+    )
+    with pytest.raises(RuntimeError, match=r"(?s)while starting.*Bad file descriptor"):
+        list(served(range(3), "spawn"))
+    assert capfd.readouterr().err == ""
+
+
 def test_new_interpreter_gets_its_stderr_back_and_writes_no_file_to_find_tmpdir(capfd, monkeypatch):
     monkeypatch.setenv("TMPDIR", tempfile.gettempdir())
     monkeypatch.setenv("PYTHONWARNINGS", "nonsense")
     program = "import sys, tempfile; print('later', tempfile.tempdir, file=sys.stderr)"
-    with interpreters.started_quietly(imports_torch=True) as output:
+    ready = interpreters.READY_AFTER.format("pass")
+    with interpreters.started_quietly(ready, imports_torch=True) as output:
         python = os.fsencode(sys.executable)
         os.waitpid(multiprocessing.util.spawnv_passfds(python, [python, "-c", program], []), 0)
     output.close()

@@ -9,6 +9,7 @@ import dataclasses
 import time
 
 _WARM_UP_SECONDS = 60
+_TRACING_SLOWDOWN = 5  # on a busy machine, where each system call waits twice for a core
 _MAX_TICK = 0.25  # a longer gap means that the keeper itself was not running
 
 
@@ -25,9 +26,10 @@ class Clock:
         self._allowance = self._base_allowance + _WARM_UP_SECONDS
         self._last = time.monotonic()
 
-    def end_warm_up(self) -> None:
+    def end_warm_up(self, *, is_traced: bool = False) -> None:
         """Its cost is part of the floor: a subject that spawns pays it again in each epoch."""
-        self._allowance = self._base_allowance + 3 * self.now.wall
+        slowdown = _TRACING_SLOWDOWN if is_traced else 1
+        self._allowance = self._base_allowance + 3 * slowdown * self.now.wall
 
     def tick(self, busy: bool) -> None:
         last, self._last = self._last, time.monotonic()

@@ -254,7 +254,7 @@ class Keeper:
         stage = self._stage
         try:
             if point == "start":
-                stage.clock.end_warm_up()
+                stage.clock.end_warm_up(is_traced=self._tracer is not None)
                 if sum(stat.threads for stat in self._tree.everyone()) > 1:
                     stage.wait_for_quiet()
                 self._leftovers.take_baseline(visitor.pipe)

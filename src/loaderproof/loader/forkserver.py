@@ -29,7 +29,6 @@ from loaderproof.loader.launching import Child, Ends, Helper
 from loaderproof.loader.noticeboard import Noticeboard
 from loaderproof.loader.worker_signals import TrainerSignals
 
-_PROGRAM = "import sys; sys.path[:] = {!r}; import " + __name__ + " as me; me.serve(*{!r})"
 _OUR_DESCRIPTORS = 4  # the channel, the lifeline, the tracker's and the noticeboard
 # Before, multiprocessing passed over the main module by mistake, and programs may rely on that.
 _PRELOADS_MAIN = sys.version_info >= (3, 13)
@@ -93,6 +92,11 @@ def _preparation() -> dict[str, Any]:
     return {**data, "authkey": bytes(data["authkey"])}
 
 
+def _import_statement() -> str:
+    path = [str(entry) for entry in _preparation()["sys_path"]]
+    return f"import sys; sys.path[:] = {path!r}; import {__name__} as me"
+
+
 def _command(fds: list[int]) -> list[Any]:
     data, trainers = _preparation(), TrainerSignals.now()
     preload = list(multiprocessing.forkserver._forkserver._preload_modules)  # type: ignore[attr-defined]
@@ -100,8 +104,7 @@ def _command(fds: list[int]) -> list[Any]:
         data.get("init_main_from_path") if _PRELOADS_MAIN and "__main__" in preload else None
     )
     masks = [sorted(map(int, mask)) for mask in dataclasses.astuple(trainers)]
-    path = [str(entry) for entry in data["sys_path"]]
-    program = _PROGRAM.format(path, (fds, preload, main_path, masks))
+    program = f"{_import_statement()}; me.serve(*{(fds, preload, main_path, masks)!r})"
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return [spawn.get_executable(), *flags, "-c", program, *map(str, sys.argv)]
 
@@ -128,7 +131,8 @@ class _Shared:
             return helper, forking.open_another(control)
 
     def _start(self) -> tuple[Helper, socket.socket]:
-        with interpreters.started_quietly(imports_torch=True) as output:
+        ready = interpreters.READY_AFTER.format(_import_statement())
+        with interpreters.started_quietly(ready, imports_torch=True) as output:
             pid, control, line = forking.start_helper(_spawn_server)
         return Helper("fork server", pid, line, is_serving=False, early_output=output), control
 
@@ -168,7 +172,6 @@ class ForkServer(forking.Client):
         return self._request(request, ends, fds)
 
     def close(self) -> str | None:
-        tracker.reap_if_dead()
         if self.control.fileno() < 0 or (self._dismiss() and self.helper.is_alive):
             return None
         with _shared.lock:

@@ -2,7 +2,7 @@
 
 An interpreter that is refused memory or a descriptor prints a fatal error before any of our code
 runs. The loader then starts another, so that text belongs in its warning and not on the terminal.
-Until its first line of Python, the interpreter's stderr is a file that the trainer can read.
+Until it is about to run the user's code, its stderr is a file that the trainer can read.
 """
 
 import contextlib
@@ -18,10 +18,17 @@ from typing import Any
 from loaderproof.linux import memfd
 
 _MAX_OUTPUT_BYTES = 2000
-_RESTORE_STDERR = (
-    "import posix; early = posix.pread(2, 1 << 20, 0); posix.dup2({0}, 2); posix.close({0}); "
-    "early and posix.write(2, early); "
+_DEFINE_READY = (
+    "import posix; ready = lambda: (posix.write({0}, posix.pread(2, 1 << 20, 0)), "
+    "posix.dup2({0}, 2), posix.close({0})); "
 )
+# Statements that see to it that ``ready`` is called. A spawned process imports the main module in
+# ``prepare``.
+READY_AT_MAIN = (
+    "import multiprocessing.spawn as s; prepare = s.prepare; "
+    "s.prepare = lambda data: (ready(), setattr(s, 'prepare', prepare), prepare(data)); "
+)
+READY_AFTER = "{}; ready(); "
 # Finding the folder means writing a file into it, which a kill would leave there. Importing torch
 # does so if dill is installed.
 _PRESET_TEMPDIR = "import tempfile; tempfile.tempdir = tempfile.preset = {!r}; "
@@ -30,7 +37,7 @@ _starting = threading.RLock()
 
 
 class EarlyOutput:
-    """What the last interpreter that was started wrote before its first line of Python."""
+    """What the last interpreter that was started wrote before it was ready."""
 
     def __init__(self) -> None:
         self._file: io.FileIO | None = None
@@ -65,7 +72,7 @@ def _start(path: Any, command: list[Any], fds: Sequence[int], output: int, prolo
     stderr = os.dup(2)
     try:
         command[command.index("-c") + 1] = (
-            _RESTORE_STDERR.format(stderr) + prologue + command[command.index("-c") + 1]
+            _DEFINE_READY.format(stderr) + prologue + command[command.index("-c") + 1]
         )
         options: dict[str, Any] = {"pass_fds": (*fds, stderr), "restore_signals": False}
         process = subprocess.Popen(command, executable=path, stderr=output, **options)
@@ -76,14 +83,14 @@ def _start(path: Any, command: list[Any], fds: Sequence[int], output: int, prolo
 
 
 @contextlib.contextmanager
-def started_quietly(*, imports_torch: bool) -> Iterator[EarlyOutput]:
+def started_quietly(ready: str, *, imports_torch: bool) -> Iterator[EarlyOutput]:
     """For the interpreters that multiprocessing starts in the block, on this thread.
 
-    Call it with signal handlers postponed, and close the output.
+    ``ready`` is one of the statements above. Call it with signal handlers postponed, and close the output.
     """
     output, thread = EarlyOutput(), threading.get_ident()
     tempdir = _known_tempdir() if imports_torch else None
-    prologue = _PRESET_TEMPDIR.format(tempdir) if tempdir else ""
+    prologue = (_PRESET_TEMPDIR.format(tempdir) if tempdir else "") + ready
 
     def start(path: Any, command: Sequence[Any], fds: Sequence[int]) -> int:
         if threading.get_ident() == thread and "-c" in command:  # a frozen program has no -c

@@ -11,7 +11,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loaderproof.linux import lifeline, sockets
-from loaderproof.loader import contexts, diagnose, forkserver, interrupts, slabs, unpacking, wire
+from loaderproof.loader import (
+    contexts,
+    diagnose,
+    forkserver,
+    interrupts,
+    slabs,
+    tracker,
+    unpacking,
+    wire,
+)
 from loaderproof.loader.job import Job
 from loaderproof.loader.launching import Child, Launcher
 from loaderproof.loader.noticeboard import (
@@ -289,6 +298,8 @@ class Pool:
                 lifeline.cut(worker.line)
             for launcher in filter(None, [self._launcher, *self._retired]):
                 launcher.close()
+            if not self.forks:
+                tracker.reap_if_dead()
             self._board.close()
             self._pickles = None
             for worker in self.workers.values():

@@ -111,7 +111,7 @@ class Spawner(launching.Launcher):
         with (
             signals.blocked(trainers.not_for_workers),
             _allowed_children(),
-            interpreters.started_quietly(imports_torch=True) as output,
+            interpreters.started_quietly(interpreters.READY_AT_MAIN, imports_torch=True) as output,
         ):
             process.start()
         return output
@@ -146,7 +146,6 @@ class Spawner(launching.Launcher):
         while self._outputs:
             self._outputs.popitem()[1].close()
         self.alive = False
-        tracker.reap_if_dead()
 
 
 def _is_our_child(process: BaseProcess) -> bool:

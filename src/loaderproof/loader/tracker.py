@@ -12,11 +12,12 @@ from loaderproof.linux import signals
 from loaderproof.loader import interpreters
 
 _tracker: Any = resource_tracker._resource_tracker
+_READY = interpreters.READY_AFTER.format("import multiprocessing.resource_tracker")
 
 
 def descriptor() -> int:
     """Starts it if need be. It keeps the mask, so that a signal to the whole job can't kill it."""
-    with signals.blocked(), interpreters.started_quietly(imports_torch=False) as output:
+    with signals.blocked(), interpreters.started_quietly(_READY, imports_torch=False) as output:
         fd: int = _tracker.getfd()
     output.close()  # if it has died, multiprocessing says so when it next needs it
     return fd
