@@ -72,6 +72,8 @@ class Collator:
         elif kind is dict:
             if set(map(type, first)) == _ONLY_STR:
                 return {key: self._outline([sample[key] for sample in samples]) for key in first}
+        elif kind is str:
+            return self._packer.add_object(samples)
         elif kind in _NUMBERS and len(set(map(type, samples))) == 1:
             code, dtype = _NUMBERS[kind]
             try:

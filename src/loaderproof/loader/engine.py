@@ -177,7 +177,7 @@ class Engine:
             indices = wire.freeze(next(self._sampler))
         except StopIteration:
             return
-        request = wire.Request(indices, self._epoch, self._seed, self._spares)
+        request = tuple.__new__(wire.Request, (indices, self._epoch, self._seed, self._spares, ()))
         if self._job.options.replace_bad_samples:
             self._spares = indices
         self._dirty = True

@@ -86,7 +86,8 @@ def _start(path: Any, command: list[Any], fds: Sequence[int], output: int, prolo
 def started_quietly(ready: str, *, imports_torch: bool) -> Iterator[EarlyOutput]:
     """For the interpreters that multiprocessing starts in the block, on this thread.
 
-    ``ready`` is one of the statements above. Call it with signal handlers postponed, and close the output.
+    ``ready`` is one of the statements above. Call it with signal handlers postponed, and close the
+    output.
     """
     output, thread = EarlyOutput(), threading.get_ident()
     tempdir = _known_tempdir() if imports_torch else None

@@ -155,7 +155,7 @@ class Packer:
     def add_bytes(self, data: bytes | memoryview) -> int:
         if self._digest:
             self._digest.update(data)
-        self._regions.append(self._place(data))
+        self._regions.append(bytes(data) if len(data) < slabs.MIN_BYTES else self._place(data))
         return len(self._regions) - 1
 
     def add_slab(self, slab: slabs.Slab, size: int) -> int:

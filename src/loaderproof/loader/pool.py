@@ -126,7 +126,7 @@ class Worker:
         """The messages that can be had without waiting."""
         channel, borrower = self.channel, self.borrower
         while channel.read():
-            while taken := channel.take():
+            while channel.unread and (taken := channel.take()):
                 (answer, news), mappings = taken
                 if answer is None:
                     yield news

@@ -39,7 +39,8 @@ class Producer:
     def produce(self, fetch: Callable[..., Any], *arguments: Any, digest: bool = False) -> Product:
         try:
             self._content = fetch(*arguments)
-            return Product(wire.BATCH, *self._pack(self._content, digest))
+            # The named tuple's own constructor is Python code, and this runs for every batch.
+            return tuple.__new__(Product, (wire.BATCH, *self._pack(self._content, digest)))
         except EndOfStream:
             return END
         except Dismissed:

@@ -17,7 +17,6 @@ import torch
 
 from loaderproof.linux import crandom
 from loaderproof.loader import reach
-from loaderproof.loader.unpacking import memory_at
 
 _MT19937 = ctypes.c_char * (624 * 4 + 4)  # the key and the position
 
@@ -30,9 +29,11 @@ class _Source(NamedTuple):
 
 
 def _torch_source(generator: torch.Generator) -> _Source:
+    bytes_at = (ctypes.c_char * generator.get_state().nbytes).from_address
+
     def read() -> bytes:
         state = generator.get_state()
-        return bytes(memory_at(state.data_ptr(), state.nbytes))
+        return bytes_at(state.data_ptr()).raw
 
     def write(state: bytes) -> None:
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
@@ -83,7 +84,7 @@ def _global_numpy_source() -> _Source:
 
 def _c_source() -> dict[str, _Source]:
     generator = crandom.CRandom()
-    source = _Source(generator.read, generator.write, functools.partial(bytes, generator.memory))
+    source = _Source(generator.read, generator.write, memoryview(generator.memory).tobytes)
     return {"C": source} if generator.is_usual else {}
 
 
@@ -127,11 +128,11 @@ class RandomState:
     def changes(self) -> dict[str, bytes]:
         """The state of each generator that has changed since the last call."""
         changed = {}
-        for name, source in self._sources.items():
-            fingerprint = source.fingerprint()
-            if fingerprint != self._fingerprints.get(name):
-                self._fingerprints[name] = fingerprint
-                changed[name] = self.latest[name] = pickle.dumps(source.read())
+        known = self._fingerprints
+        for name, (read, _, take_fingerprint) in self._sources.items():
+            if (fingerprint := take_fingerprint()) != known.get(name):
+                known[name] = fingerprint
+                changed[name] = self.latest[name] = pickle.dumps(read())
         return changed
 
     def restore(self, states: dict[str, bytes]) -> bool:

@@ -84,6 +84,7 @@ class Lender:
         self._batch = 0
         self._taken: dict[int, Slab] = {}  # for this batch, by address
         self._dropped: list[int] = []  # of which the trainer has not been told
+        self.has_slabs = False  # or has had
 
     def reserve(self, size: int) -> Slab | None:
         """Room for ``size`` bytes that go with this batch, or None if they must take the socket."""
@@ -129,6 +130,7 @@ class Lender:
             os.close(fd)
             return None
         self._slabs.append(Slab(next(self._numbers), mapping, fd))
+        self.has_slabs = True
         return self._slabs[-1]
 
     def lend(self, address: int) -> Slab | None:
@@ -150,7 +152,7 @@ class Lender:
 
     def finish_batch(self) -> tuple[wire.SlabNews | None, list[int]]:
         """What the trainer must know, and the descriptors of new slabs, for the caller to close."""
-        if not (self._slabs or self._dropped):
+        if not self.has_slabs:
             return None, []
         new, lent, descriptors = [], [], []
         for slab in self._taken.values():

@@ -117,7 +117,7 @@ class Channel:
         self.hung_up = False
         self.unsent: collections.deque[memoryview] = collections.deque()
         self._received: list[tuple[bytes, list[Any], int, Any]] = []
-        self._unread = bytearray()
+        self.unread = bytearray()
         self._mappings: list[mmap.mmap] = []
         self._poller = Poller()
         self._poller.register(end, select.POLLIN)
@@ -181,7 +181,7 @@ class Channel:
         if not chunk:
             self.hung_up = True
             return False
-        self._unread += chunk
+        self.unread += chunk
         return True
 
     def _descriptors(self) -> list[int]:
@@ -205,7 +205,7 @@ class Channel:
 
     def take(self) -> tuple[Any, list[mmap.mmap]] | None:
         """The next whole message that has been read, with the slabs that it brought."""
-        unread = self._unread
+        unread = self.unread
         if len(unread) < _HEADER_BYTES:
             return None
         size, descriptors = _HEADER.unpack_from(unread)
@@ -219,11 +219,11 @@ class Channel:
         return pickle.loads(body), mappings
 
     def has_more(self) -> bool:
-        return bool(self._unread) or self.read()
+        return bool(self.unread) or self.read()
 
     def receive(self, when_idle: Callable[[], bool] | None = None) -> Any:
         """``when_idle`` is called for each second of waiting, until it returns False."""
-        while (taken := self.take()) is None:
+        while not self.unread or (taken := self.take()) is None:
             while when_idle and not self._poller.wait(_IDLE_SECONDS):
                 when_idle = when_idle if when_idle() else None
             if not when_idle:

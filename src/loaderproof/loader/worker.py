@@ -108,13 +108,14 @@ class _Worker:
     def _serve_one(self) -> None:
         whereabouts, producer = self._whereabouts, self._producer
         whereabouts[TASK] = IDLE
-        order = self._channel.receive(producer.lender.release_spares)
+        lender = producer.lender
+        order = self._channel.receive(lender.release_spares if lender.has_slabs else None)
         whereabouts[POSITION] = WHOLE_BATCH
         whereabouts[TASK] = order[0]
         if whereabouts[DISMISSED]:
             raise noticeboard.Dismissed
-        answer = self._source.answer(wire.Request(*order[1:]))
-        news, descriptors = producer.lender.finish_batch()
+        answer = self._source.answer(tuple.__new__(wire.Request, order[1:]))
+        news, descriptors = lender.finish_batch()
         try:
             self._channel.send((answer, news), descriptors)
         except OSError as error:
