@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import itertools
-import random
 import re
 
 import pytest
@@ -84,8 +83,8 @@ def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
         assert ast.parse(reproducer.write(failure)).body
 
 
-@pytest.mark.parametrize("rate", [1, 0.7])
-def test_shrinking_keeps_just_what_the_failure_needs(rate):
+@pytest.mark.parametrize("period", [1, 3], ids=["steady", "one trial in three"])
+def test_shrinking_keeps_just_what_the_failure_needs(period):
     needed = (Fault("kill-self", "sample", 5), Fault("kill-self", "init", visit=3))
     noise = (Fault("slow", "init"), Fault("usr1-job", "step", 2))
     workload = Workload(
@@ -95,11 +94,11 @@ def test_shrinking_keeps_just_what_the_failure_needs(rate):
         payload="bytes",
         habits=("command", "helper", "odd-error"),
     )
-    luck = random.Random(3)
+    trials = itertools.count(1)
 
     def shows(sketch):
         is_there = set(needed) <= set(sketch.faults) and sketch.workload.iterable
-        return is_there and "helper" in sketch.workload.habits and luck.random() < rate
+        return is_there and "helper" in sketch.workload.habits and next(trials) % period == 0
 
     smallest = shrinking.shrink(Sketch(workload, (noise[0], *needed, noise[1])), shows)
     assert smallest == Sketch(Workload(iterable=True, habits=("helper",)), needed)
