@@ -153,3 +153,16 @@ def test_arrays_arrive_laid_out_as_under_torch(columns):
         }
 
     assert described(DataLoader) == described(torch.utils.data.DataLoader)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint4, torch.bits16, torch.bool, torch.float16], ids=str)
+def test_column_of_a_large_table_arrives_whatever_its_dtype(dtype):
+    def column(_):
+        table = torch.zeros(4096, 64, dtype=torch.uint8)
+        table[::3] = 1
+        return table.view(dtype)[:, 1]
+
+    arrived, sent = first_batch(DataLoader, column, 1), column(None)
+    integers = {1: torch.uint8, 2: torch.int16}[dtype.itemsize]
+    assert arrived.dtype == dtype
+    assert arrived.view(integers).tolist() == sent.view(integers).tolist()

@@ -113,6 +113,12 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return start * tensor.element_size(), (start + reach) * tensor.element_size()
 
 
+def _without_gaps(tensor: torch.Tensor) -> torch.Tensor:
+    """As integers, since torch can't copy some narrow dtypes, such as uint4."""
+    copyable = {1: torch.uint8, 2: torch.int16}.get(tensor.element_size(), tensor.dtype)
+    return tensor.view(copyable).clone(memory_format=torch.contiguous_format).view(tensor.dtype)
+
+
 def _bytes_of(value: torch.Tensor | torch.UntypedStorage) -> int:
     return value.nbytes if isinstance(value, torch.Tensor) else value.nbytes()
 
@@ -228,7 +234,7 @@ class Packer:
         for start, end, members in runs:
             alone = self._bulk[members[0]] if len(members) == 1 else None
             if alone is not None and end - start > max(slabs.MIN_BYTES, 8 * _bytes_of(alone)):
-                dense = self._bulk[members[0]] = alone.clone(memory_format=torch.contiguous_format)
+                dense = self._bulk[members[0]] = _without_gaps(alone)
                 self._pack_run(dense.untyped_storage(), 0, dense.nbytes, members)
             else:
                 widest = max(self._bulk[member].element_size() for member in members)
