@@ -15,7 +15,15 @@ from loaderproof.checkers.tolerances import TOLERANCES
 from loaderproof.cli import main
 from loaderproof.model import observation, plain
 from loaderproof.model.history import Event, History
-from loaderproof.model.observation import BATCH, END, OTHER_ERROR, OVER, PLANTED_ERROR, Place
+from loaderproof.model.observation import (
+    BATCH,
+    END,
+    NO_ERROR,
+    OTHER_ERROR,
+    OVER,
+    PLANTED_ERROR,
+    Place,
+)
 from loaderproof.model.program import Item, ItemKind, Program
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
@@ -163,6 +171,11 @@ def test_a_tolerance_goes_no_further_than_it_says(name):
     torch, passes, fails = NEARLY[name]
     assert compared(torch, passes) == difference.Comparison((), frozenset([name]))
     assert compared(torch, fails).findings
+
+
+def test_start_of_an_epoch_at_which_only_torch_fails_is_no_finding():
+    assert compared(error("AttributeError"), {"result": NO_ERROR}).tolerated == {"torch raises"}
+    assert compared(error("ValueError", result=PLANTED_ERROR), {"result": NO_ERROR}).findings
 
 
 def test_torch_is_the_measure_only_where_it_is_right_and_agrees_with_itself():

@@ -3,7 +3,17 @@
 import dataclasses
 from collections.abc import Callable
 
-from loaderproof.model.observation import BATCH, END, NO, OTHER_ERROR, YES, Aspect, Facts, Place
+from loaderproof.model.observation import (
+    BATCH,
+    END,
+    NO,
+    NO_ERROR,
+    OTHER_ERROR,
+    YES,
+    Aspect,
+    Facts,
+    Place,
+)
 from loaderproof.model.program import Program
 
 
@@ -48,6 +58,14 @@ def _explains_stacking(found: Mismatch) -> bool:
     )
 
 
+def _gets_further(found: Mismatch) -> bool:
+    """At an epoch's start, torch unpickles the batches that a break left, and can fail on them."""
+    return found.aspect == "result" and found.sides in (
+        (OTHER_ERROR, BATCH),
+        (OTHER_ERROR, NO_ERROR),
+    )
+
+
 def _allows_more(found: Mismatch) -> bool:
     abilities = ("writable", "can be changed", "can be resized", "can be shared")
     return found.aspect in abilities and found.sides[0] == NO
@@ -77,7 +95,7 @@ TOLERANCES: dict[str, Callable[[Mismatch], bool]] = {
     "keeps an error's type": _keeps_error_type,
     "own stacking error": _explains_stacking,
     "StopIteration is an error": _reports_stop_iteration,
-    "torch raises": lambda found: found.aspect == "result" and found.sides == (OTHER_ERROR, BATCH),
+    "torch raises": _gets_further,
     "torch refuses": _allows_more,
     "torch garbles": _torch_garbles,
     "cleans up more": lambda found: found.aspect == "left undone" and _has_fewer(found, "; "),
