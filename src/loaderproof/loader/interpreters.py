@@ -71,9 +71,8 @@ def forget_preset_tempdir() -> None:
 def _start(path: Any, command: list[Any], fds: Sequence[int], output: int, prologue: str) -> int:
     stderr = os.dup(2)
     try:
-        command[command.index("-c") + 1] = (
-            _DEFINE_READY.format(stderr) + prologue + command[command.index("-c") + 1]
-        )
+        program = command.index("-c") + 1
+        command[program] = _DEFINE_READY.format(stderr) + prologue + command[program]
         options: dict[str, Any] = {"pass_fds": (*fds, stderr), "restore_signals": False}
         process = subprocess.Popen(command, executable=path, stderr=output, **options)
     finally:

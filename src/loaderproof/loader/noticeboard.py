@@ -24,7 +24,7 @@ _DUMP_SIGNAL = signal.SIGRTMIN + 11
 _DUMP_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 _MAX_DUMP_BYTES = 1 << 16
-_OUR_FRAMES = os.path.dirname(__file__)
+OUR_FRAMES = os.path.dirname(__file__)
 
 
 class Dismissed(SystemExit):
@@ -78,9 +78,9 @@ class Noticeboard:
                 for _ in range(round(_DUMP_SECONDS / _POLL_SECONDS)):
                     time.sleep(_POLL_SECONDS)  # a dump has no mark at its end
                     last, dump = dump, os.pread(self.file.fileno(), _MAX_DUMP_BYTES, self._size)
-                    if dump == last and _OUR_FRAMES.encode() in dump:
+                    if dump == last and OUR_FRAMES.encode() in dump:
                         break
-        theirs = dump.decode(errors="replace").partition(f'  File "{_OUR_FRAMES}')[0].rstrip()
+        theirs = dump.decode(errors="replace").partition(f'  File "{OUR_FRAMES}')[0].rstrip()
         return theirs if "File" in theirs else ""
 
     def close(self) -> None:

@@ -6,7 +6,6 @@ holds an event loop or a queue that a dropped thread was serving.
 """
 
 import concurrent.futures
-import os
 import queue
 import sys
 import threading
@@ -16,8 +15,7 @@ from types import FrameType
 from typing import Any
 
 from loaderproof.loader import reach
-
-_OUR_FRAMES = os.path.dirname(__file__)
+from loaderproof.loader.noticeboard import OUR_FRAMES
 
 
 def other_threads() -> list[threading.Thread]:
@@ -51,7 +49,7 @@ def awaits_dropped_thread(innermost: FrameType, dropped: Sequence[threading.Thre
         return False
     frames = []
     for frame, _ in traceback.walk_stack(innermost):
-        if frame.f_code.co_filename.startswith(_OUR_FRAMES):
+        if frame.f_code.co_filename.startswith(OUR_FRAMES):
             break
         frames.append(frame)
     local_values = [value for frame in frames for value in frame.f_locals.values()]

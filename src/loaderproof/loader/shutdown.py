@@ -57,7 +57,7 @@ class Shutdown:
 
     def interrupt(self, workers: Sequence[Worker]) -> None:
         """Raise an exception in each, and give them a moment to unwind."""
-        seconds = min(_UNWIND_SECONDS, _UNWIND_SECONDS if self._timeout is None else self._timeout)
+        seconds = _UNWIND_SECONDS if self._timeout is None else min(_UNWIND_SECONDS, self._timeout)
         for worker in workers:
             worker.dismiss()
         deadline = time.monotonic() + seconds
