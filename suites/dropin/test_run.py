@@ -23,7 +23,7 @@ print(type(batches).__name__, batches._options.max_retries, type(torch.__loader_
 @pytest.mark.parametrize(
     ("shell", "first"),
     [
-        ('PYTHONPATH= "$0" -I -c "$1"', "from loaderproof.loader import spawner"),
+        ('PYTHONPATH= "$0" -I -c "$1"', "from loaderproof.loader.launch import spawner"),
         # No .pth file is read, so loaderproof is as good as not installed.
         ('PYTHONPATH="$PYTHONPATH:$2" "$0" -S -c "import sitecustomize; $1"', ""),
     ],

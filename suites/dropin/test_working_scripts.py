@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, _utils, dataloader
 import loaderproof
 from fixtures.checks import wait_until
 from fixtures.datasets import Dealt, Made
-from loaderproof.loader import contexts
+from loaderproof.loader.launch import contexts
 
 
 @pytest.fixture(autouse=True)

@@ -19,8 +19,8 @@ from torch.utils.data._utils.collate import (
 from fixtures.checks import assert_same
 from fixtures.datasets import Made
 from loaderproof import DataLoader
-from loaderproof.loader import collating
-from loaderproof.loader.producing import Producer
+from loaderproof.loader.worker import collating
+from loaderproof.loader.worker.producing import Producer
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -13,7 +13,7 @@ import torch
 
 from fixtures.datasets import Dealt, Made
 from loaderproof import DataLoader
-from loaderproof.loader import errors
+from loaderproof.loader.transport import exceptions
 
 
 def failing_with(error):
@@ -120,14 +120,14 @@ def test_group_whose_member_points_back_arrives_whole():
 
 
 def test_chain_and_attribute_beyond_the_limits_arrive_as_their_repr(monkeypatch):
-    monkeypatch.setattr(errors, "_MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(exceptions, "_MAX_BYTES", 1 << 20)
     error = KeywordError(shard=0)
     for shard in range(1, 5000):
         error = KeywordError(shard=shard, detail=error)
     error.dataset = [bytes([n]) * 100_000 for n in range(20)]
     arrived = arrival_of(error)
     assert arrived.dataset.startswith("[b'\\x00")
-    for _ in range(errors._MAX_ERRORS):
+    for _ in range(exceptions._MAX_ERRORS):
         arrived = arrived.detail
     assert arrived == "KeywordError('shard 3999')"
 

@@ -11,7 +11,7 @@ import torch
 
 from fixtures.checks import run_python, wait_until
 from fixtures.spawnable import Attaching, Environment, OwnContext, parents, served
-from loaderproof.loader import forkserver
+from loaderproof.loader.launch import forkserver
 
 
 def test_iterators_share_one_server_and_end_only_their_own_workers(caplog):

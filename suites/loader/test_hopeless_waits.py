@@ -15,7 +15,7 @@ import pytest
 from fixtures.checks import PATIENCE
 from fixtures.datasets import Made, Tripwire
 from loaderproof import DataLoader
-from loaderproof.loader import pool, watchdog
+from loaderproof.loader.trainer import pool, watchdog
 
 pytestmark = pytest.mark.usefixtures("visible_system_calls")
 

@@ -10,7 +10,7 @@ from fixtures import accelerator
 from fixtures.checks import PATIENCE, wait_until
 from fixtures.datasets import Made, Tripwire, large
 from loaderproof import DataLoader
-from loaderproof.loader import pinning
+from loaderproof.loader.trainer import pinning
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +93,7 @@ def test_deaths_are_recovered_whichever_thread_hears_of_them(monkeypatch, caplog
 
 
 def test_end_of_the_epoch_does_not_wait_for_a_thread_that_waits_for_it(monkeypatch):
-    monkeypatch.setattr("loaderproof.loader.launching.EXIT_SECONDS", 10 * PATIENCE)
+    monkeypatch.setattr("loaderproof.loader.trainer.pinning.EXIT_SECONDS", 10 * PATIENCE)
     for _ in range(5):
         assert list(customs(monkeypatch, int)) == list(range(8))
 

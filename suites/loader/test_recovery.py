@@ -18,7 +18,7 @@ from fixtures.datasets import Made, Tripwire
 from loaderproof import DataLoader
 from loaderproof.linux import blocking
 from loaderproof.linux.procfs import ProcFS
-from loaderproof.loader import indexed
+from loaderproof.loader.worker import map_source
 
 
 def plain(dataset, **options):
@@ -182,7 +182,7 @@ def test_state_that_shows_in_the_check_is_brought_up_to_date_by_a_replay(
     caplog, monkeypatch, sampler
 ):
     for limit in ("_QUICK_CANARY_SECONDS", "_MAX_REPLAY_SECONDS"):  # however busy the machine is
-        monkeypatch.setattr(indexed, limit, math.inf)
+        monkeypatch.setattr(map_source, limit, math.inf)
 
     def epochs(tripwire):
         torch.manual_seed(0)
@@ -196,7 +196,9 @@ def test_state_that_shows_in_the_check_is_brought_up_to_date_by_a_replay(
     assert ["batches were made again" in warning for warning in caplog.messages] == [True] * 4
 
 
-@pytest.mark.parametrize("limit", ["ledger._MAX_HISTORY_BYTES", "indexed._MAX_REPLAY_SECONDS", ""])
+@pytest.mark.parametrize(
+    "limit", ["trainer.ledger._MAX_HISTORY_BYTES", "worker.map_source._MAX_REPLAY_SECONDS", ""]
+)
 def test_state_that_cannot_be_restored_is_owned_up_to_in_the_warning(caplog, monkeypatch, limit):
     draw = itertools.count().__next__ if limit else random.SystemRandom().random
     if limit:

@@ -16,7 +16,7 @@ import torch
 from fixtures.checks import PATIENCE, run_python, wait_until
 from fixtures.datasets import Made
 from loaderproof import DataLoader
-from loaderproof.loader import engine, shutdown
+from loaderproof.loader.trainer import engine, shutdown
 
 
 class Steps:

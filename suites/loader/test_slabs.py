@@ -14,7 +14,7 @@ import torch
 from fixtures.checks import PATIENCE, wait_until
 from fixtures.datasets import Made, large
 from loaderproof import DataLoader
-from loaderproof.loader import slabs
+from loaderproof.loader.transport import slabs
 
 
 def mapped_slabs():

@@ -15,7 +15,7 @@ import torch
 from fixtures.checks import run_python
 from fixtures.datasets import Dealt, Made
 from loaderproof import DataLoader
-from loaderproof.loader import watchdog
+from loaderproof.loader.trainer import watchdog
 
 
 def stuck_holding_the_gil(index):

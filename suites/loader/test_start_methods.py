@@ -17,7 +17,7 @@ from fixtures.checks import assert_same, run_python
 from fixtures.datasets import Augmented, Dealt, Made, Tripwire
 from fixtures.spawnable import Shared, Unloadable, count_batches, missing_settings, served
 from loaderproof import DataLoader
-from loaderproof.loader import interpreters, spawner, tracker
+from loaderproof.loader.launch import interpreters, spawner, tracker
 
 
 @pytest.mark.parametrize(

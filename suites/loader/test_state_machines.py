@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from loaderproof.linux import memfd
-from loaderproof.loader import slabs, wire
-from loaderproof.loader.diagnose import Death
-from loaderproof.loader.ledger import Ledger
+from loaderproof.loader.trainer.deaths import Death
+from loaderproof.loader.trainer.ledger import Ledger
+from loaderproof.loader.transport import messages, slabs
 
 SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
@@ -43,7 +43,7 @@ class LedgerMachine(RuleBasedStateMachine):
 
     def issue(self, succeeding):
         if (index := next(self.indices, None)) is not None:
-            self.ledger.issue(wire.Request(str(index).encode()), succeeding)
+            self.ledger.issue(messages.Request(str(index).encode()), succeeding)
 
     @precondition(lambda self: self.ledger.awaited_workers())
     @rule(choice=st.integers(0, 5), interrupted=st.booleans())

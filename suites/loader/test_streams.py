@@ -108,7 +108,7 @@ def loader_of(dataset, **options):
 def test_stream_resumes_exactly_and_by_its_state_if_that_works(
     caplog, monkeypatch, kind, most_reads
 ):
-    monkeypatch.setattr("loaderproof.loader.streams._CHEAP_SNAPSHOT_SECONDS", 1000)
+    monkeypatch.setattr("loaderproof.loader.worker.stream_source._CHEAP_SNAPSHOT_SECONDS", 1000)
     loader = loader_of(dataset := kind(Tripwire([15])))
     assert values(loader) == list(range(SIZE))
     assert dataset.reads.value == most_reads
@@ -119,8 +119,8 @@ def test_stream_resumes_exactly_and_by_its_state_if_that_works(
 
 
 def test_costly_state_is_taken_seldom_and_still_resumes_exactly(monkeypatch):
-    monkeypatch.setattr("loaderproof.loader.streams._CHEAP_SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr("loaderproof.loader.streams._SNAPSHOT_SHARE", 1e-12)
+    monkeypatch.setattr("loaderproof.loader.worker.stream_source._CHEAP_SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr("loaderproof.loader.worker.stream_source._SNAPSHOT_SHARE", 1e-12)
     dataset = Stateful(Tripwire([15]))
     assert values(loader_of(dataset)) == list(range(SIZE))
     assert dataset.reads.value == SIZE + 12  # from the snapshot after the second batch

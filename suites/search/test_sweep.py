@@ -69,9 +69,9 @@ def test_torch_swallows_ctrl_c_in_its_finaliser(sweep):
 @pytest.mark.parametrize(
     ("kind", "only", "least"),
     [
-        ("interrupt", "*/teardown: loaderproof/loader/iterator.py*", 3),
+        ("interrupt", "*/teardown: loaderproof/loader/trainer/iterator.py*", 3),
         ("eintr", "*", 1),  # which calls block depends on timing
-        ("kill", "*/loader/w*.py*", 3),
+        ("kill", "*/loader/transport/[cp]*.py*", 3),
         ("errno", "*/trainer *memfd.py*", 3),
         ("errno", "*/child *sockets.py*", 2),
     ],

@@ -20,7 +20,9 @@ _import_error: Exception | None = None
 if sys.platform == "linux":
     # Now and not on first use, when the trainer may have given up its privileges.
     try:
-        from loaderproof.loader import compat, contexts, inprocess, iterator
+        from loaderproof.loader import compat
+        from loaderproof.loader.launch import contexts
+        from loaderproof.loader.trainer import in_process, iterator
     except (ImportError, AttributeError) as error:
         _import_error = error
 
@@ -79,7 +81,7 @@ def make_iterator(
     if drop_in:
         _log.info("Hardening a DataLoader with %d workers.", loader.num_workers)
     if loader.num_workers == 0:
-        return inprocess.InProcessIterator(loader, options, drop_in=drop_in)
+        return in_process.InProcessIterator(loader, options, drop_in=drop_in)
     loader.check_worker_number_rationality()
     return iterator.HardenedIterator(loader, options, drop_in=drop_in)
 

@@ -1,0 +1,116 @@
+"""What the ways to start workers have in common: ``template``, ``forkserver`` and ``spawner``."""
+
+import abc
+import contextlib
+import dataclasses
+import os
+import signal
+import socket
+import time
+from collections.abc import Sequence
+
+from loaderproof.linux import lifeline, signals, sockets
+from loaderproof.loader.launch.interpreters import EarlyOutput
+
+EXIT_SECONDS = 5.0  # killed processes that take longer than this are stuck in the kernel
+NEWS_SECONDS = 0.05
+
+Ends = tuple[socket.socket, socket.socket]  # a worker's, of its channel and its lifeline
+
+
+def describe_exit(code: int) -> str:
+    return f"was killed by {signals.name_of(-code)}" if code < 0 else f"exited with status {code}"
+
+
+@dataclasses.dataclass(eq=False)
+class Child:
+    """What is known of one worker process. Its launcher fills it in."""
+
+    pid: int | None = None
+    exitcode: int | None = None
+    failure: str = ""  # why it has no exit code, though it is gone
+    output: str = ""  # of an interpreter that could not start
+    is_watched: bool = True  # if not, its end will never be reported
+
+    @property
+    def has_ended(self) -> bool:
+        return self.exitcode is not None or bool(self.failure)
+
+
+@dataclasses.dataclass(eq=False)
+class Helper:
+    """A child of the trainer's that forks workers."""
+
+    name: str
+    pid: int
+    line: socket.socket
+    is_serving: bool = True
+    cost_of_loss: str = ""  # for the user
+    early_output: EarlyOutput = dataclasses.field(default_factory=EarlyOutput)
+    _fate: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"The DataLoader's {self.name} (pid {self.pid})"
+
+    @property
+    def is_alive(self) -> bool:
+        """If so, the pid is still its own."""
+        return lifeline.is_intact(self.line)
+
+    def resume(self) -> None:
+        if self.is_alive:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGCONT)
+
+    def end(self) -> str | None:
+        """Kill and reap it. Says how it ended, if it can."""
+        if self.line.fileno() >= 0:
+            lifeline.cut(self.line)
+            sockets.close(self.line)
+            # The trainer may ignore SIGCHLD, or reap all children itself.
+            with contextlib.suppress(ChildProcessError):
+                _, status = os.waitpid(self.pid, 0)
+                self._fate = describe_exit(os.waitstatus_to_exitcode(status))
+            if output := self.early_output.close():
+                self._fate = f"{self._fate or 'died'} ({output})"
+        return self._fate
+
+
+class Launcher(abc.ABC):
+    """Make and use it with signal handlers postponed."""
+
+    alive = True
+    helper: Helper | None = None
+    control: socket.socket | None = None  # readable when the helper has news
+
+    @property
+    def is_starting(self) -> bool:
+        return self.alive and self.helper is not None and not self.helper.is_serving
+
+    def preface(self) -> bytes:
+        """A pickle that a worker must be sent before all else."""
+        return b""
+
+    @abc.abstractmethod
+    def launch(self, worker_id: int, ends: Ends, job_fds: Sequence[int]) -> Child:
+        """Start a worker. ``job_fds`` are those that its pickled job refers to."""
+
+    @abc.abstractmethod
+    def read_news(self) -> None:
+        """Bring the children up to date, without waiting."""
+
+    @abc.abstractmethod
+    def await_news(self) -> None:
+        """As ``read_news``, after waiting a moment for some."""
+
+    @abc.abstractmethod
+    def close(self) -> str | None:
+        """Kill and reap the workers that are left. Says how the helper ended, if it can."""
+
+    def await_end(self, child: Child) -> None:
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self.alive and child.is_watched and not child.has_ended:
+            if time.monotonic() > deadline:
+                return
+            self.await_news()

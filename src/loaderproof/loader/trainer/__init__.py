@@ -1,0 +1,1 @@
+"""The loader's code that runs in the training process."""

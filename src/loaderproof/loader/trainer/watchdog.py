@@ -1,0 +1,192 @@
+"""Looks at the workers that the trainer is waiting on: are they stopped, deadlocked or slow?
+
+Only time that the trainer spends waiting counts, so a job that was stopped as a whole has no stall.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from loaderproof.linux import blocking
+from loaderproof.linux.blocking import Wait
+from loaderproof.linux.procfs import ProcFS
+from loaderproof.loader.stats import Stats, log
+from loaderproof.loader.trainer.deaths import Death, with_stack
+from loaderproof.loader.trainer.pool import Pool, Worker
+from loaderproof.loader.transport.status_page import AWAITS_DROPPED_THREAD, LISTENS, POSITION, TASK
+
+# Long enough for a scheduler that stops or resumes a job one process at a time.
+_STOPPED_SECONDS = 2.0
+_DEADLOCK_SECONDS = 1.5  # only a signal handler could still end the wait
+_POLLING_SECONDS = 4.0
+_POLLS = 3
+_LONG_STALL_SECONDS = 60.0
+# After a death, for a lock that can be seen and for any other. Under torch that death would have
+# been an error at once. Both grow to some times the longest wait that has come to an end.
+_SHARED_LOCK_SECONDS, _ANY_LOCK_SECONDS, _TIMES_THE_LONGEST = 5.0, 20.0, 4
+# A worker that takes more of a core, or reads more, is at work and not waiting for a lock.
+_ASLEEP_SHARE, _ASLEEP_BYTES = 0.1, 1 << 20
+
+
+class Trouble(enum.Enum):
+    STALL = enum.auto()
+    DEADLOCK = enum.auto()
+    ABANDONED_LOCK = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    """Why a living worker is to be ended, and where it was."""
+
+    worker: Worker
+    trouble: Trouble
+    death: Death
+
+
+class _Place(NamedTuple):
+    child: object
+    task: int
+    position: int
+    has_begun: bool  # a spawned worker's imports are no stall of the dataset's
+
+
+@dataclasses.dataclass
+class _Stay:
+    """A worker's time in one place, in seconds of each kind."""
+
+    place: _Place
+    stalled: float = 0
+    stopped: float = 0
+    deadlocked: float = 0
+    locked_out: float = 0
+    deadlock_mark: object = None
+    first_usage: blocking.Usage | None = None
+    next_question: float = 0
+    was_logged: bool = False
+
+
+class Watchdog:
+    def __init__(
+        self,
+        pool: Pool,
+        stall_timeout: float | None,
+        stats: Stats,
+        describe_place: Callable[[Worker], str],
+    ) -> None:
+        # The work up to this task follows a death closely enough to need what the dead worker held.
+        self.last_suspect_task: int | None = None
+        self._pool = pool
+        self._stall_timeout = stall_timeout
+        self._stats = stats
+        self._describe_place = describe_place
+        self._proc = ProcFS()
+        self._stays: dict[int, _Stay] = {}
+
+    def _place_of(self, worker: Worker) -> _Place:
+        slots = worker.status
+        has_begun = self._pool.forks or bool(slots[LISTENS])
+        return _Place(worker.child, slots[TASK], slots[POSITION], has_begun)
+
+    def _present_stay(self, worker: Worker) -> _Stay | None:
+        stay = self._stays.get(worker.id)
+        return stay if stay and stay.place == self._place_of(worker) else None
+
+    def seconds_stalled(self, worker: Worker) -> float:
+        return stay.stalled if (stay := self._present_stay(worker)) else 0
+
+    def inspect(self, workers: Sequence[Worker], waited: float) -> Iterator[Diagnosis]:
+        is_anyone_free = not (self._stats._last_death and all(map(self._is_locked_out, workers)))
+        for worker in workers:
+            if (stay := self._present_stay(worker)) is None:
+                self._begin_stay(worker)  # it has been there for who knows how long
+            elif pid := worker.checked_pid:
+                self._continue_if_stopped(stay, pid, worker.label, waited)
+                if not blocking.is_traced(self._proc, pid):
+                    stay.stalled += waited
+                    stay.locked_out = 0 if is_anyone_free else stay.locked_out + waited
+                    yield from self._judge(stay, worker, pid, waited)
+            elif (helper := worker.launcher.helper) and helper.is_alive:
+                self._continue_if_stopped(stay, helper.pid, helper.label, waited)
+
+    def _begin_stay(self, worker: Worker) -> None:
+        last = self._stays.get(worker.id)
+        if last and last.place.child is worker.child and last.place.has_begun:
+            self._stats._longest_stall = max(self._stats._longest_stall, last.stalled)
+        self._stays[worker.id] = _Stay(self._place_of(worker))
+
+    def _is_locked_out(self, worker: Worker) -> bool:
+        pid = worker.checked_pid
+        return pid is not None and Wait.PROCESS in blocking.waits_of(self._proc, pid).values()
+
+    def _continue_if_stopped(self, stay: _Stay, pid: int, label: str, waited: float) -> None:
+        stopped = blocking.is_stopped(self._proc, pid)
+        stay.stopped = 0 if stopped is False else stay.stopped + waited
+        if stay.stopped >= _STOPPED_SECONDS:
+            stay.stopped = 0
+            with contextlib.suppress(OSError):  # without /proc this is a harmless guess
+                os.kill(pid, signal.SIGCONT)
+            if stopped:
+                log.warning("%s was stopped by a signal. Resuming it.", label)
+
+    def _judge(self, stay: _Stay, worker: Worker, pid: int, waited: float) -> Iterator[Diagnosis]:
+        mark = None if stay.stopped else blocking.deadlock_mark(self._proc, pid)
+        stay.deadlocked = stay.deadlocked + waited if mark and mark == stay.deadlock_mark else 0
+        stay.deadlock_mark = mark
+        usage = blocking.usage_of(self._proc, pid)
+        stay.first_usage = stay.first_usage or usage
+        usage = usage and stay.first_usage and usage.since(stay.first_usage)
+        limit, has_begun = self._stall_timeout, stay.place.has_begun
+        if stay.deadlocked >= _DEADLOCK_SECONDS:
+            yield self._diagnose(stay, worker, Trouble.DEADLOCK, "was deadlocked")
+        elif worker.status[AWAITS_DROPPED_THREAD]:
+            cause = "was deadlocked, polling an event loop or a queue that no thread serves,"
+            yield self._diagnose(stay, worker, Trouble.DEADLOCK, cause)
+        elif has_begun and (cause := self._abandoned_lock(stay, usage)):
+            yield self._diagnose(stay, worker, Trouble.ABANDONED_LOCK, cause)
+        elif limit and has_begun and stay.stalled >= limit:
+            cause = f"stalled for more than stall_timeout={limit:g} s"
+            yield self._diagnose(stay, worker, Trouble.STALL, cause)
+        elif stay.stalled >= _LONG_STALL_SECONDS and not stay.was_logged:
+            stay.was_logged = True
+            log.warning("The trainer has waited %.0f s. %s", stay.stalled, self.describe(worker))
+        elif self._pool.forks and usage and usage.sleeps >= _POLLS:
+            self._ask_if_polling_in_vain(stay, worker, pid)
+
+    def _abandoned_lock(self, stay: _Stay, usage: blocking.Usage | None) -> str:
+        """What the worker has done, if it seems to wait for a lock that a dead one held."""
+        usual = _TIMES_THE_LONGEST * self._stats._longest_stall
+        if self._stall_timeout:  # the user knows best how long a sample may take
+            is_locked_out = stay.locked_out > 0 and stay.stalled >= self._stall_timeout
+        else:
+            is_locked_out = stay.locked_out >= max(_SHARED_LOCK_SECONDS, usual)
+        if is_locked_out:
+            return f"has waited {stay.stalled:.0f} s for a lock that processes share"
+        last = self.last_suspect_task
+        is_suspect = last is not None and stay.place.task <= last
+        is_asleep = usage is None or (
+            usage.cpu_seconds < _ASLEEP_SHARE * stay.stalled and usage.bytes_read < _ASLEEP_BYTES
+        )
+        is_overdue = not self._stall_timeout and stay.stalled >= max(_ANY_LOCK_SECONDS, usual)
+        return f"has waited {stay.stalled:.0f} s" if is_suspect and is_asleep and is_overdue else ""
+
+    def _ask_if_polling_in_vain(self, stay: _Stay, worker: Worker, pid: int) -> None:
+        """Ever more rarely, and only where a signal does no more than end one nap early."""
+        if stay.stalled >= max(_POLLING_SECONDS, stay.next_question):
+            wait = blocking.waits_of(self._proc, pid).get(pid)
+            if wait in (Wait.THREAD_FOR_A_WHILE, Wait.SLEEP):
+                stay.next_question = 2 * stay.stalled
+                worker.poke()
+
+    def _diagnose(self, stay: _Stay, worker: Worker, trouble: Trouble, cause: str) -> Diagnosis:
+        task, position = stay.place.task, stay.place.position
+        stack, deadlocked = self._pool.stack_of(worker), trouble is Trouble.DEADLOCK
+        death = Death(cause, task, position, stack=stack, deadlocked=deadlocked)
+        return Diagnosis(worker, trouble, death)
+
+    def describe(self, worker: Worker) -> str:
+        where = f"{worker.label} is held up {self._describe_place(worker)}."
+        return with_stack(where, self._pool.stack_of(worker))

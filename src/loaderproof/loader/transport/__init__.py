@@ -1,0 +1,1 @@
+"""What the trainer and a worker share: messages, the socket and the shared memory between them."""

@@ -1,0 +1,77 @@
+"""What the trainer and a worker say to each other."""
+
+import io
+import pickle
+from typing import Any, NamedTuple
+
+import torch
+
+_ONLY_INT = {int}
+
+BATCH, ERROR, END = range(3)  # what a parcel holds; at a stream's end, nothing
+RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, TRY_REPLAY, GIVE_UP = range(5)
+
+
+class Start(NamedTuple):
+    """Follows the launcher's preface, if any. A worker that is no fork gets its job next."""
+
+    iterable: bool
+    use_slabs: bool
+    is_replacement: bool
+    checkpoint: dict[str, bytes]  # all the changes in its predecessors' results
+    epoch: int
+    attempt: int  # at resuming
+    history_length: int  # the requests that its predecessors answered, or 0 if they were not kept
+    history: "tuple[Request, ...]"  # only after TRY_REPLAY
+
+
+class Ready(NamedTuple):
+    """A replacement's first report. After RESUMED_UNCHECKED another follows later."""
+
+    verdict: int
+    note: str  # for the user
+
+    @property
+    def carries_on(self) -> bool:
+        return self.verdict in (RESUMED, RESUMED_UNCHECKED)
+
+
+class Request(NamedTuple):
+    """All that it takes to make a batch, and to make it again."""
+
+    indices: bytes  # see freeze
+    epoch: int = 0
+    seed: int | None = None  # a DataPipe's, from its second epoch on
+    spares: bytes | None = None  # other indices, from which substitutes may be taken
+    condemned: tuple[int, ...] = ()  # positions whose samples kept killing workers
+
+
+# The messages of every batch are plain tuples, which are quicker to make.
+# To a worker: a task's number, then the fields of its request.
+Order = tuple[Any, ...]
+# What a parcel holds, the parcel, changes to the checkpoint, and the samples that were replaced.
+Answer = tuple[int, bytes | tuple[int, int], dict[str, bytes], list[tuple[Any, Any, str]]]
+# The numbers of the new slabs (one for each descriptor), of those lent, and of those dropped.
+SlabNews = tuple[list[int], list[int], list[int]]
+# From a worker: the answer to its oldest unanswered order and any slab news, or None and a Ready.
+Report = tuple[Answer, SlabNews | None] | tuple[None, Ready]
+
+
+def _thaw_tensor(values: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.tensor(values, dtype=dtype, device="cpu").reshape(shape)
+
+
+class _IndexPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:  # often one element of a permutation of the whole dataset
+            return _thaw_tensor, (value.tolist(), value.dtype, tuple(value.shape))
+        return NotImplemented
+
+
+def freeze(indices: Any) -> bytes:
+    """A pickle of what the sampler yielded, which it may go on to change before a replay."""
+    if type(indices) is list and set(map(type, indices)) == _ONLY_INT:
+        return pickle.dumps(indices, 5)
+    file = io.BytesIO()
+    _IndexPickler(file, pickle.HIGHEST_PROTOCOL).dump(indices)
+    return file.getvalue()

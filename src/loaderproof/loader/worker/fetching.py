@@ -1,0 +1,121 @@
+"""Fetches a map-style dataset's batches, with substitutes for bad samples if those are wanted."""
+
+import contextlib
+import itertools
+import operator
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from torch.utils.data import Subset
+
+from loaderproof.loader.job import Job
+from loaderproof.loader.stats import Replacement
+from loaderproof.loader.transport import exceptions
+from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
+
+_MAX_CANDIDATES = 10
+
+
+def _fetches_in_bulk(dataset: Any) -> bool:
+    while type(dataset) is Subset:  # its __getitems__ only passes the call on
+        dataset = dataset.dataset
+    return bool(getattr(dataset, "__getitems__", None))
+
+
+def _plain(index: Any) -> Any:
+    with contextlib.suppress(TypeError):
+        return operator.index(index)
+    return index
+
+
+class Fetcher:
+    def __init__(self, job: Job, status: Any, collate: Callable[[Any], Any]) -> None:
+        self.replaced: list[Replacement] = []  # in the last batch
+        self._job = job
+        self._status = status
+        self._collate = collate
+        self._in_bulk = job.batched and _fetches_in_bulk(job.dataset)
+
+    def fetch(self, indices: Any, spares: Any = None, condemned: Sequence[int] = ()) -> Any:
+        """``spares`` are another batch's indices; ``condemned``, positions that killed workers."""
+        job, status = self._job, self._status
+        self.replaced = []
+        status[POSITION] = WHOLE_BATCH
+        in_bulk = self._in_bulk
+        try:
+            if job.options.replace_bad_samples:
+                samples = self._fetch_mending(indices, spares, condemned, in_bulk)
+            elif in_bulk:
+                samples = job.dataset.__getitems__(indices)
+            elif job.batched:
+                samples, dataset = [], job.dataset
+                for status[POSITION], index in enumerate(indices):
+                    if status[DISMISSED]:
+                        raise Dismissed
+                    samples.append(dataset[index])
+            else:
+                status[POSITION] = 0
+                samples = job.dataset[indices]
+        except BaseException as error:
+            if (position := status[POSITION]) != WHOLE_BATCH:
+                with contextlib.suppress(IndexError):  # the indices may be an iterator
+                    exceptions.label(
+                        error, _plain(list(indices)[position] if job.batched else indices)
+                    )
+            raise
+        status[POSITION] = WHOLE_BATCH
+        return self._collate(samples)
+
+    def _fetch_mending(
+        self, indices: Any, spares: Any, condemned: Sequence[int], in_bulk: bool
+    ) -> Any:
+        dataset, batched = self._job.dataset, self._job.batched
+        if in_bulk and not condemned:
+            with contextlib.suppress(Exception):
+                return dataset.__getitems__(indices)
+        wanted = list(indices) if batched else [indices]
+        nearby = [index for position, index in enumerate(wanted) if position not in condemned]
+        if spares is not None:
+            nearby[:0] = spares if batched else [spares]
+        fetched = []
+        for position, index in enumerate(wanted):
+            self._status[POSITION] = position
+            if self._status[DISMISSED]:
+                raise Dismissed
+            fetched.append(self._mend(index, nearby, condemned.count(position), in_bulk))
+        if in_bulk:
+            self._status[POSITION] = WHOLE_BATCH
+            return dataset.__getitems__([index for index, _ in fetched])
+        return [sample for _, sample in fetched] if batched else fetched[0][1]
+
+    def _mend(self, index: Any, nearby: list[Any], deaths: int, in_bulk: bool) -> tuple[Any, Any]:
+        """The index that was used, and its sample."""
+        dataset = self._job.dataset
+        get = (lambda i: dataset.__getitems__([i])) if in_bulk else dataset.__getitem__
+        if deaths:
+            why = "keeps killing or stalling its worker"
+            failure: Exception = RuntimeError(
+                f"The sample at index {index!r} {why}, and no substitute could be loaded."
+            )
+        else:
+            try:
+                return index, get(index)
+            except Exception as error:
+                failure, why = error, f"raised {type(error).__name__}: {str(error)[:200]}"
+        # Each further death at this position was a substitute's.
+        candidates = self._candidates(_plain(index), nearby)
+        for other in itertools.islice(candidates, max(deaths - 1, 0), _MAX_CANDIDATES):
+            with contextlib.suppress(Exception):
+                sample = get(other)
+                self.replaced.append((_plain(index), _plain(other), why))
+                return other, sample
+        raise failure
+
+    def _candidates(self, index: Any, nearby: list[Any]) -> Iterator[Any]:
+        choice = random.Random(repr(index))
+        # Any other sampler may stand for a split, from which a substitute must not stray.
+        pool = range(len(self._job.dataset)) if self._job.samples_everything else nearby
+        for other in choice.sample(pool, min(len(pool), _MAX_CANDIDATES + 1)):
+            if repr(_plain(other)) != repr(index):
+                yield other

@@ -1,0 +1,181 @@
+"""A worker process: takes orders, and sends what its dataset answers."""
+
+import contextlib
+import errno
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from types import FrameType
+
+from loaderproof.linux import lifeline, openmp, sockets
+from loaderproof.loader import compat
+from loaderproof.loader.job import Job
+from loaderproof.loader.transport import messages, status_page
+from loaderproof.loader.transport.channel import Channel
+from loaderproof.loader.transport.status_page import (
+    DISMISSED,
+    IDLE,
+    POSITION,
+    RESUMING,
+    TASK,
+    WHOLE_BATCH,
+    StatusPage,
+)
+from loaderproof.loader.worker import dropped_threads, handlers
+from loaderproof.loader.worker.map_source import MapSource
+from loaderproof.loader.worker.producing import END, Producer
+from loaderproof.loader.worker.stream_source import StreamSource
+
+_MAX_UNCHECKED_BATCHES = 16
+
+
+class _Unusable:
+    """In place of a dataset that could not be set up. A stream of errors would never end."""
+
+    def __init__(self, producer: Producer, error: BaseException, iterable: bool) -> None:
+        self._producer = producer
+        self._error = error
+        self._iterable = iterable
+        self._told_in = -1
+
+    def resume(self, start: messages.Start) -> messages.Ready:
+        return messages.Ready(messages.RESUMED, "")
+
+    def answer(self, request: messages.Request) -> messages.Answer:
+        is_over, self._told_in = self._iterable and self._told_in == request.epoch, request.epoch
+        product = END if is_over else self._producer.failure(self._error)
+        return product.kind, product.parcel, {}, []
+
+
+class _Worker:
+    def __init__(
+        self,
+        get_job: Callable[[Channel], Job],
+        worker_id: int,
+        channel: Channel,
+        status: memoryview,
+    ) -> None:
+        self._channel = channel
+        self._status = status
+        start: messages.Start = channel.receive()
+        self._start = start
+        self._producer = Producer(worker_id, start.use_slabs)
+        self._source: MapSource | StreamSource | _Unusable
+        pid = os.getpid()
+        try:
+            job = get_job(channel)
+            compat.become_worker(job, worker_id)
+            if job.init_fn is not None:
+                job.init_fn(worker_id)
+            self._producer.passes_on_stop = job.drop_in and not job.iterable
+            self._source = (StreamSource if job.iterable else MapSource)(
+                job, self._producer, status
+            )
+        except BaseException as error:
+            if os.getpid() != pid:  # the sys.exit() of a helper that worker_init_fn forked
+                raise
+            self._source = _Unusable(self._producer, error, start.iterable)
+
+    def serve(self) -> None:
+        if self._start.is_replacement:
+            self._take_over()
+        while True:
+            self._serve_one()
+
+    def close(self) -> None:
+        """Drop the stream's iterator, so that a generator's ``finally`` runs."""
+        if isinstance(self._source, StreamSource):
+            self._source.close()
+
+    def _take_over(self) -> None:
+        self._status[TASK] = RESUMING
+        ready = self._source.resume(self._start)
+        self._channel.send((None, ready))
+        while not ready.carries_on:
+            self._channel.receive()  # until the trainer ends this worker
+        if ready.verdict == messages.RESUMED_UNCHECKED:
+            self._catch_up_and_check()
+
+    def _catch_up_and_check(self) -> None:
+        """The check waits for a moment with nothing else to do, but not for long."""
+        self._serve_one()
+        for _ in range(_MAX_UNCHECKED_BATCHES - 1):
+            if not self._channel.has_more():
+                break
+            self._serve_one()
+        if not self._channel.hung_up:
+            assert isinstance(self._source, MapSource)
+            self._status[TASK] = RESUMING
+            self._channel.send((None, self._source.check()))
+
+    def _serve_one(self) -> None:
+        status, producer = self._status, self._producer
+        status[TASK] = IDLE
+        lender = producer.lender
+        order = self._channel.receive(lender.release_spares if lender.has_slabs else None)
+        status[POSITION] = WHOLE_BATCH
+        status[TASK] = order[0]
+        if status[DISMISSED]:
+            raise status_page.Dismissed
+        answer = self._source.answer(tuple.__new__(messages.Request, order[1:]))
+        news, descriptors = lender.finish_batch()
+        try:
+            self._channel.send((answer, news), descriptors)
+        except OSError as error:
+            if error.errno != errno.ETOOMANYREFS:
+                raise
+            # This user has too many descriptors in flight, and nothing has been sent.
+            kind, _, changes, replaced = answer
+            answer = kind, producer.repack_without_slabs(), changes, replaced
+            self._channel.send((answer, news and ([], [], news[2])))
+        finally:
+            producer.let_go()
+            for fd in descriptors:
+                os.close(fd)
+
+
+def _listen(status: memoryview, dropped: Sequence[threading.Thread]) -> None:
+    def on_poke(_: int, frame: FrameType | None) -> None:
+        if status[TASK] == IDLE:
+            return
+        if status[DISMISSED]:
+            raise status_page.Dismissed
+        with contextlib.suppress(Exception):  # it would pass for the sample's own
+            if frame and dropped_threads.awaits_dropped_thread(frame, dropped):
+                status[status_page.AWAITS_DROPPED_THREAD] = True
+
+    handlers.handle(status_page.POKE_SIGNAL, on_poke)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {status_page.POKE_SIGNAL})
+    status[status_page.LISTENS] = True
+
+
+def run(
+    get_job: Callable[[Channel], Job],
+    worker_id: int,
+    channel: Channel,
+    line: socket.socket,
+    page: StatusPage,
+    signals: handlers.TrainerSignals,
+    dropped: Sequence[threading.Thread] = (),
+) -> None:
+    """Serve until the trainer hangs up. ``dropped`` are the threads that the fork left behind."""
+    openmp.remove_own_file()
+    if not lifeline.arm(line, os.getpid()):
+        return
+    sockets.adopt(channel.socket, line)
+    signals.shed()
+    handlers.give_children_torchs_sigterm()
+    page.offer_stack()
+    status, worker = page.of(worker_id), None
+    try:
+        _listen(status, dropped)
+        worker = _Worker(get_job, worker_id, channel, status)
+        worker.serve()
+    except (EOFError, ConnectionError, status_page.Dismissed):
+        pass
+    status[TASK] = IDLE
+    if worker:
+        worker.close()
+    sockets.leave_to_exit(line)  # its hang-up tells the trainer that the process is gone

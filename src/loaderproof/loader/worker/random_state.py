@@ -1,0 +1,145 @@
+"""The random state that lets a replacement worker carry on where its predecessor stopped.
+
+Reseeding would repeat old augmentations, and replaying a worker's whole history is slow. So each
+result carries the state of the generators that changed while it was made.
+"""
+
+import _random
+import ctypes
+import functools
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from loaderproof.linux import crandom
+from loaderproof.loader.worker import reach
+
+_MT19937 = ctypes.c_char * (624 * 4 + 4)  # the key and the position
+
+
+class _Source(NamedTuple):
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    # Cheap, and different whenever the state is.
+    fingerprint: Callable[[], object]
+
+
+def _torch_source(generator: torch.Generator) -> _Source:
+    bytes_at = (ctypes.c_char * generator.get_state().nbytes).from_address
+
+    def read() -> bytes:
+        state = generator.get_state()
+        return bytes_at(state.data_ptr()).raw
+
+    def write(state: bytes) -> None:
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+    return _Source(read, write, read)
+
+
+def _python_source(generator: random.Random) -> _Source:
+    """``getstate`` costs as much as a small batch does, so watch the object's memory instead."""
+    if type(generator) is not random.Random:  # a subclass may keep its state elsewhere
+        return _Source(generator.getstate, generator.setstate, generator.getstate)
+    start = object.__basicsize__
+    twister = ctypes.c_char * (_random.Random.__basicsize__ - start)
+    memory, attributes = twister.from_address(id(generator) + start), vars(generator)
+    return _Source(
+        generator.getstate, generator.setstate, lambda: (memory.raw, attributes["gauss_next"])
+    )
+
+
+def _pickled_source(read: Callable[[], Any], write: Callable[[Any], object]) -> _Source:
+    return _Source(read, write, lambda: pickle.dumps(read()))
+
+
+def _global_numpy_source() -> _Source:
+    """``get_state`` costs more than a small batch does, so watch the generator's memory instead."""
+    has_spare_gaussian = False
+    watched: Any = None
+    memory: Any = None
+
+    def read() -> Any:
+        nonlocal has_spare_gaussian
+        state: Any = np.random.get_state(legacy=False)
+        has_spare_gaussian = state["has_gauss"]
+        return state
+
+    def fingerprint() -> object:
+        nonlocal watched, memory
+        bits = np.random.get_bit_generator()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
+        # Using up the spare Gaussian leaves that memory as it is.
+        if has_spare_gaussian or type(bits) is not np.random.MT19937:
+            return object()
+        if bits is not watched:
+            watched, memory = bits, _MT19937.from_address(bits.ctypes.state_address)
+        return memory.raw
+
+    return _Source(read, np.random.set_state, fingerprint)
+
+
+def _c_source() -> dict[str, _Source]:
+    generator = crandom.CRandom()
+    source = _Source(generator.read, generator.write, memoryview(generator.memory).tobytes)
+    return {"C": source} if generator.is_usual else {}
+
+
+def _source_for(value: Any) -> _Source:
+    if isinstance(value, random.Random):
+        return _python_source(value)
+    if isinstance(value, torch.Generator):
+        return _torch_source(value)
+    if isinstance(value, np.random.RandomState):
+        return _pickled_source(functools.partial(value.get_state, legacy=False), value.set_state)
+    bits = value.bit_generator
+    return _pickled_source(lambda: bits.state, functools.partial(setattr, bits, "state"))
+
+
+def _held_sources(*roots: Any) -> Iterator[tuple[str, _Source]]:
+    kinds = (random.Random, torch.Generator, np.random.RandomState, np.random.Generator)
+    for path, value in reach.find(kinds, *roots):
+        is_on_device = isinstance(value, torch.Generator) and value.device.type != "cpu"
+        if not (is_on_device or isinstance(value, random.SystemRandom)):
+            yield path, _source_for(value)
+
+
+class RandomState:
+    """The global generators, and those that ``roots`` hold."""
+
+    def __init__(self, *roots: Any) -> None:
+        self.latest: dict[str, bytes] = {}  # as of the last ``changes`` or ``restore``
+        self._roots = roots
+        self._globals = {
+            "random": _python_source(random.random.__self__),  # type: ignore[attr-defined]
+            "numpy": _global_numpy_source(),
+            "torch": _torch_source(torch.default_generator),
+            **_c_source(),
+        }
+        self._sources = self._globals
+        self._fingerprints: dict[str, object] = {}
+
+    def search(self) -> None:
+        self._sources = {**self._globals, **dict(_held_sources(*self._roots))}
+
+    def changes(self) -> dict[str, bytes]:
+        """The state of each generator that has changed since the last call."""
+        changed = {}
+        known = self._fingerprints
+        for name, (read, _, take_fingerprint) in self._sources.items():
+            if (fingerprint := take_fingerprint()) != known.get(name):
+                known[name] = fingerprint
+                changed[name] = self.latest[name] = pickle.dumps(read())
+        return changed
+
+    def restore(self, states: dict[str, bytes]) -> bool:
+        """False if some of the generators were not found."""
+        self.search()
+        self._fingerprints.clear()
+        self.latest = {name: states[name] for name in states.keys() & self._sources.keys()}
+        for name, state in self.latest.items():
+            self._sources[name].write(pickle.loads(state))
+        return len(self.latest) == len(states)

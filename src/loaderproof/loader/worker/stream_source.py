@@ -1,0 +1,254 @@
+"""A worker's side of an IterableDataset, and how a replacement finds its place in the stream.
+
+A lap is one worker's pass over its stream in one epoch. The worker keeps a digest of each lap so
+far. A replacement goes back to some earlier point, runs forward to where its predecessor was, and
+carries on only if the digest is the same. If not, its dataset is spoilt, and the next replacement
+tries the next plan.
+"""
+
+import contextlib
+import functools
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+import xxhash
+
+from loaderproof.loader import compat
+from loaderproof.loader.job import Job
+from loaderproof.loader.transport import exceptions, messages
+from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
+from loaderproof.loader.worker import collating
+from loaderproof.loader.worker.producing import END, EndOfStream, Producer, Product
+from loaderproof.loader.worker.random_state import RandomState
+from loaderproof.loader.worker.rationing import Ration
+
+_CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
+_SNAPSHOT_SHARE = 0.05
+
+_FROM_STATE = (
+    "Its stream was resumed from the dataset's state_dict, and the batches since that state came "
+    "out the same. If the state leaves out something that they did not use, later samples may "
+    "differ."
+)
+_REPLAYED = "Its stream was replayed, and every batch of this epoch came out the same."
+_LAST_LAP_REPLAYED = (
+    f"{_REPLAYED} If the dataset keeps state from earlier epochs that they did not use, later "
+    "samples may differ."
+)
+_TRUSTED = (
+    "Its stream was resumed from the dataset's state_dict. That could not be verified, because "
+    "the stream differs from run to run."
+)
+_NEW_COPY = (
+    "Its earlier epochs could not be replayed, so it starts this one from a fresh copy of the "
+    "dataset, as a worker that is not persistent does."
+)
+_RESTARTED = (
+    "Its place in the stream could not be verified, so it starts the stream again "
+    "(restart_streams=True). Samples may repeat or be missing in this epoch."
+)
+_UNVERIFIABLE = (
+    "Its stream can't be resumed: when it was replayed, it differed from what had been delivered, "
+    "so going on could repeat or skip samples. Make the dataset deterministic, give it state_dict "
+    "and load_state_dict, or pass restart_streams=True to start that worker's stream again."
+)
+
+_Plan = tuple[Callable[[], bool], str]  # a way to resume, and what the user must be told of it
+
+
+class _Lap(NamedTuple):
+    epoch: int
+    seed: int | None
+    samples: int = 0
+    batches: int = 0  # errors and the end count too
+    first_digest: int = 0
+    digest: int = 0
+
+
+class _Snapshot(NamedTuple):
+    number: int  # of the lap
+    lap: _Lap
+    random: dict[str, bytes]
+    states: bytes  # the dataset's and its iterator's, pickled
+
+
+def _is_stateful(value: object) -> bool:
+    has_both = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    return has_both and not isinstance(value, torch.nn.Module)  # whose state is its weights
+
+
+class StreamSource:
+    def __init__(self, job: Job, producer: Producer, status: memoryview) -> None:
+        self._job = job
+        self._producer = producer
+        self._status = status
+        self._collate = collating.in_place_of(job.collate_fn)
+        self._random = RandomState(job.dataset, job.collate_fn)
+        self._number = -1
+        self._snapshots = 0
+        self._snapshot_ration = Ration(_SNAPSHOT_SHARE, free_seconds=_CHEAP_SNAPSHOT_SECONDS)
+        self._begin(_Lap(epoch=-1, seed=None))
+
+    def _begin(self, lap: _Lap) -> None:
+        self._lap = lap
+        self._iterator: Iterator[Any] | None = None
+        self._exhausted = self._ended = False
+        self._fetched = 0  # samples that the lap does not count yet
+
+    def close(self) -> None:
+        self._iterator = None
+
+    def _open(self) -> Iterator[Any]:
+        if self._iterator is None:
+            self._iterator = iter(())  # for good, if the dataset refuses
+            if self._lap.seed is not None:
+                compat.seed_datapipe(self._job.dataset, self._lap.seed)
+            self._iterator = iter(self._job.dataset)
+        return self._iterator
+
+    def _fetch(self) -> Any:
+        job = self._job
+        samples: list[Any] = []
+        iterator, size, status = self._open(), job.batch_size or 1, self._status
+        first = self._lap.samples
+        try:
+            for status[POSITION] in range(first, first + size * (not self._exhausted)):
+                if status[DISMISSED]:
+                    raise Dismissed
+                samples.append(next(iterator))
+        except StopIteration:
+            self._exhausted = True
+        finally:
+            self._fetched = len(samples)
+        status[POSITION] = WHOLE_BATCH
+        if not samples or (job.drop_last and len(samples) < size):
+            raise EndOfStream
+        try:
+            return self._collate(samples if job.batched else samples[0])
+        except StopIteration as error:
+            if not job.drop_in:
+                raise
+            exceptions.warn_of_early_end(error)
+            raise EndOfStream from error
+
+    def _count(self, product: Product) -> None:
+        lap = self._lap
+        digest = xxhash.xxh3_64_intdigest(product.digest.to_bytes(8, "big"), lap.digest)
+        first = lap.first_digest if lap.batches else digest
+        samples, self._fetched = lap.samples + self._fetched, 0
+        self._lap = _Lap(lap.epoch, lap.seed, samples, lap.batches + 1, first, digest)
+        self._ended = product.kind == messages.END
+
+    def _random_state(self) -> dict[str, bytes]:
+        self._random.changes()
+        return self._random.latest
+
+    def answer(self, request: messages.Request) -> messages.Answer:
+        changes = {}
+        if request.epoch != self._lap.epoch:
+            self._number += 1
+            self._begin(_Lap(request.epoch, request.seed))
+            self._random.search()
+            changes["random at the lap's start"] = pickle.dumps(self._random_state())
+        if self._ended:
+            return END.kind, END.parcel, {}, []
+        product = self._producer.produce(self._fetch, digest=True)
+        self._count(product)
+        changes[f"lap {self._number}"] = pickle.dumps(tuple(self._lap))
+        if product.kind == messages.BATCH and (snapshot := self._snapshot()):
+            self._snapshots += 1  # two are kept: only the older can be checked against a batch
+            changes[f"snapshot {self._snapshots % 2}"] = snapshot
+        return product.kind, product.parcel, changes, []
+
+    def _snapshot(self) -> bytes | None:
+        dataset, began = self._job.dataset, time.monotonic()
+        holders: list[Any] = [dataset, None if self._iterator is dataset else self._iterator]
+        # At its end, a dataset may already have reset itself for the next epoch.
+        is_due = not self._exhausted and self._snapshot_ration.is_due()
+        if not is_due or not any(map(_is_stateful, holders)):
+            return None
+        snapshot = None
+        with contextlib.suppress(Exception):  # then the stream is replayed instead
+            states = [(holder.state_dict(),) if _is_stateful(holder) else () for holder in holders]
+            frozen = pickle.dumps(states)
+            snapshot = pickle.dumps(
+                _Snapshot(self._number, self._lap, self._random_state(), frozen)
+            )
+        if self._lap.batches > 1:
+            self._snapshot_ration.spend(began)
+        return snapshot
+
+    def _run_up_to(self, goal: _Lap, *, verify: bool = True) -> bool:
+        while self._lap.batches < goal.batches:
+            self._count(self._producer.rehearse(self._fetch))
+            if verify and self._lap.first_digest != goal.first_digest:
+                return False
+        is_same, self._lap = self._lap.digest == goal.digest, goal
+        return is_same or not verify
+
+    def _replay(self, laps: list[_Lap], random_state: dict[str, bytes]) -> bool:
+        self._random.restore(random_state)
+        for lap in laps:
+            self._begin(_Lap(lap.epoch, lap.seed))
+            if not self._run_up_to(lap):
+                return False
+        return True
+
+    def _load(self, snapshot: _Snapshot, goal: _Lap, *, verify: bool) -> bool:
+        self._begin(snapshot.lap)
+        try:
+            of_dataset, of_iterator = pickle.loads(snapshot.states)
+            if of_dataset:
+                self._job.dataset.load_state_dict(*of_dataset)
+            iterator: Any = self._open()
+            if of_iterator:
+                iterator.load_state_dict(*of_iterator)
+        except Exception:
+            return False
+        self._random.restore(snapshot.random)
+        return self._run_up_to(goal, verify=verify)
+
+    def _start_afresh(self, random_state: dict[str, bytes]) -> bool:
+        self._random.restore(random_state)  # or it would draw what its first epoch drew
+        return True
+
+    def _plans(self, start: messages.Start, laps: list[_Lap]) -> list[_Plan]:
+        """The best first."""
+        last, plan = laps[-1], functools.partial
+        at_start = pickle.loads(start.checkpoint["random at the lap's start"])
+        saved = [pickle.loads(v) for k, v in start.checkpoint.items() if k.startswith("snapshot ")]
+        snapshots = sorted((s for s in saved if s.number == self._number), key=lambda s: s.lap)
+        checkable = [s for s in snapshots if s.lap.batches < last.batches]
+        plans: list[_Plan] = [
+            (plan(self._load, s, last, verify=True), _FROM_STATE) for s in checkable[-1:]
+        ]
+        caveat = _LAST_LAP_REPLAYED if len(laps) > 1 else _REPLAYED
+        plans.append((plan(self._replay, [last], at_start), caveat))
+        if len(laps) > 1:  # the dataset may count its epochs
+            plans.append((plan(self._replay, laps, {}), _REPLAYED))
+        if last.epoch != start.epoch:
+            return [*plans, (plan(self._start_afresh, at_start), _NEW_COPY)]
+        plans += [(plan(self._load, s, last, verify=False), _TRUSTED) for s in snapshots[-1:]]
+        if self._job.options.restart_streams:
+            plans.append((plan(self._start_afresh, at_start), _RESTARTED))
+        return plans
+
+    def resume(self, start: messages.Start) -> messages.Ready:
+        laps: list[_Lap] = []
+        while record := start.checkpoint.get(f"lap {len(laps)}"):
+            laps.append(_Lap(*pickle.loads(record)))
+        if not laps:
+            return messages.Ready(
+                messages.RESUMED, "It had delivered nothing, so its stream starts again."
+            )
+        self._number = len(laps) - 1
+        plans = self._plans(start, laps)
+        attempt, caveat = plans[min(start.attempt, len(plans) - 1)]
+        if attempt():
+            return messages.Ready(messages.RESUMED, caveat)
+        if start.attempt + 1 < len(plans):
+            return messages.Ready(messages.TRY_AGAIN, "")
+        return messages.Ready(messages.GIVE_UP, _UNVERIFIABLE)
