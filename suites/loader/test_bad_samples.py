@@ -73,6 +73,15 @@ def test_sample_that_keeps_crashing_its_worker_is_replaced(kind):
     assert batches == [[0, 1, 2, 3], [4, record[5], record[6], 7]]
 
 
+def test_batch_with_a_substitute_is_still_padded_as_a_whole():
+    class Padding(Made):
+        def __getitems__(self, indices):
+            return [torch.full([1 + max(indices)], self.make(index)) for index in indices]
+
+    (batch,) = DataLoader(Padding(4, spoilt(1)), 4, replace_bad_samples=1)
+    assert batch.shape == (4, 4)
+
+
 def test_dataset_that_is_all_bad_raises_its_own_error():
     with pytest.raises(OSError, match=r"0\.jpg is cut short"):
         rows(DataLoader(Made(50, spoilt(*range(50))), num_workers=1, replace_bad_samples=99))

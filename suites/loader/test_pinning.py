@@ -63,7 +63,7 @@ def test_trainer_waits_for_a_batch_that_is_being_pinned(monkeypatch):
 
     def is_trainer_at_the_batch():
         frame = sys._current_frames()[threading.main_thread().ident]
-        return frame.f_code is pinning.Pinner.open.__code__
+        return frame.f_code is pinning.Pinnable.open.__code__
 
     def on_pin(index):
         calls.append(index)

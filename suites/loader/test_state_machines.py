@@ -13,6 +13,7 @@ from loaderproof.linux import memfd
 from loaderproof.loader.trainer.deaths import Death
 from loaderproof.loader.trainer.ledger import Ledger
 from loaderproof.loader.transport import messages, slabs
+from loaderproof.loader.worker import MapSource, StreamSource
 
 SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
@@ -22,7 +23,7 @@ class Answered:
     value: tuple
     changes: dict
     is_void: bool
-    ends_stream: bool
+    ends_lane: bool
 
 
 class LedgerMachine(RuleBasedStateMachine):
@@ -34,12 +35,16 @@ class LedgerMachine(RuleBasedStateMachine):
     )
     def begin(self, sizes, prefetch, in_order, streams):
         self.sizes, self.prefetch, self.in_order, self.streams = sizes, prefetch, in_order, streams
-        self.ledger = Ledger(len(sizes), prefetch, in_order, streams)
+        self.ledger = Ledger(len(sizes), prefetch, in_order, StreamSource if streams else MapSource)
         self.indices = iter(range(10**9 if streams else sum(sizes)))
         self.answered = [0] * len(sizes)
         self.delivered = []
+        self.last_delivered = self.refilled_after = 0
         for _ in range(prefetch * len(sizes)):
             self.issue(None)
+
+    def offer(self):
+        return self.ledger.offer(self.last_delivered)
 
     def issue(self, succeeding):
         if (index := next(self.indices, None)) is not None:
@@ -70,24 +75,24 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @rule(interrupted=st.booleans())
     def deliver(self, interrupted):
-        if task := self.ledger.offer():
-            if not task.succeeded_by_another:
+        if task := self.offer():
+            if task.number != self.refilled_after:
                 self.issue(task)
-                task.succeeded_by_another = True
+                self.refilled_after = task.number
             if not interrupted:
-                task.delivered = True
+                self.last_delivered = task.number
                 self.delivered.append(task.outcome.value)
 
     @invariant()
-    def checkpoint_is_current_and_prefetch_is_bounded(self):
-        assert [lane.checkpoint.get("count", 0) for lane in self.ledger.lanes] == self.answered
+    def state_is_current_and_prefetch_is_bounded(self):
+        assert [lane.state.get("count", 0) for lane in self.ledger.lanes] == self.answered
         assert all(len(lane.owed) <= self.prefetch for lane in self.ledger.lanes)
 
     def teardown(self):
         if not hasattr(self, "ledger"):
             return
-        while self.ledger.offer() or self.ledger.tasks:
-            self.deliver(False) if self.ledger.offer() else self.answer(0, False)
+        while self.offer() or self.ledger.tasks:
+            self.deliver(False) if self.offer() else self.answer(0, False)
         expected = [(index,) for index in range(sum(self.sizes))]
         if self.streams:
             expected = sorted((n, w) for w, size in enumerate(self.sizes) for n in range(size))

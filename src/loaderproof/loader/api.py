@@ -1,22 +1,21 @@
 """``loaderproof.DataLoader``."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch.utils.data
 from torch.utils.data import Dataset
 
 from loaderproof import options
 from loaderproof.loader import hardening
+from loaderproof.loader.compat import StockLoader, T_co
 from loaderproof.loader.stats import StatsAttribute
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_T_co = TypeVar("_T_co", covariant=True)
 
-
-class DataLoader(torch.utils.data.DataLoader[_T_co]):
+class DataLoader(StockLoader[T_co]):
     """torch's DataLoader, with workers that are replaced when they die and never outlive it.
 
     It takes torch's arguments, yields the same batches for the same seed, and adds these options:
@@ -40,7 +39,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def __init__(
         self,
-        dataset: Dataset[_T_co],
+        dataset: Dataset[T_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
@@ -95,23 +94,19 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        hardening.check_platform(f"This {hardening.name_of(self)} is not hardened")
 
     def _options(self) -> options.Options:
         # They are attributes because Lightning rebuilds a loader from those.
         return options.Options(**{name: getattr(self, name) for name in options.NAMES})
 
-    def _get_iterator(self) -> Any:
-        return hardening.make_iterator(self, self._options(), super()._get_iterator, drop_in=False)
-
-    def __iter__(self) -> Any:
-        if obstacle := hardening.obstacle():  # with which torch may never call _get_iterator
-            hardening.warn_once(self, obstacle)
-        return super().__iter__()
+    def _make_iterator(self, stock: Callable[[], Any]) -> Any:
+        return hardening.make_iterator(self, self._options(), stock, drop_in=False)
 
     def close(self) -> None:
         """End the workers of all this loader's iterators. Iterating again starts new ones."""
         hardening.close_iterators_of(self)
-        self._iterator = None
+        self._drop_persistent_iterator()
 
     def __enter__(self) -> "Self":
         return self

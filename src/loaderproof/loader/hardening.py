@@ -1,4 +1,4 @@
-"""The way in to the engine, which may not be usable on this platform or with this torch."""
+"""Gives a loader our iterator, or torch's with a warning where ours can't work."""
 
 import functools
 import itertools
@@ -20,40 +20,43 @@ _import_error: Exception | None = None
 if sys.platform == "linux":
     # Now and not on first use, when the trainer may have given up its privileges.
     try:
-        from loaderproof.loader import compat
+        from loaderproof.loader.compat import iterators, workers
         from loaderproof.loader.launch import contexts
-        from loaderproof.loader.trainer import in_process, iterator
+        from loaderproof.loader.trainer import iterator
     except (ImportError, AttributeError) as error:
         _import_error = error
 
 
 @functools.cache
-def obstacle() -> str | None:
-    """Why no loader can be hardened, if there is a reason."""
+def _platform_obstacle() -> str | None:
     if sys.platform != "linux":
         return f"it needs Linux, and this is {sys.platform}"
-    problem = _import_error
-    if problem is None:
-        try:
-            with torch.device("cpu"):  # whatever the trainer's default is
-                compat.verify()
-        except (AttributeError, TypeError) as error:
-            problem = error
-    if problem is None:
-        return None
-    return f"the private names of torch {torch.__version__} have changed ({problem})"
+    try:
+        if _import_error:
+            raise _import_error
+        with torch.device("cpu"):  # whatever the trainer's default is
+            iterators.verify()
+            workers.verify()
+    except (ImportError, AttributeError, TypeError) as error:
+        return f"the private names of torch {torch.__version__} have changed ({error})"
+    return None
 
 
-def obstacle_to(loader: DataLoader[Any]) -> str | None:
-    """Why this loader has to keep torch's engine, if it has."""
-    if reason := obstacle():
-        return reason
-    if part := compat.patched_part(has_workers=loader.num_workers > 0):
+def check_platform(consequence: str) -> bool:
+    """Whether the engine can run on this system and with this torch. If not, warn."""
+    if reason := _platform_obstacle():
+        _warn(f"{consequence}: {reason}.")
+    return not reason
+
+
+def _obstacle_to(loader: DataLoader[Any]) -> str | None:
+    if part := iterators.patched_part(has_workers=loader.num_workers > 0):
         return f"the program has replaced torch's {part}"
     return contexts.obstacle(loader) if loader.num_workers else None
 
 
-def warn(message: str) -> None:
+def _warn(message: str) -> None:
+    """The warning names the line of the user's that led here."""
     modules = (
         frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
     )
@@ -64,28 +67,33 @@ def warn(message: str) -> None:
         _log.warning("%s", message)
 
 
+def name_of(loader: DataLoader[Any]) -> str:
+    return f"{type(loader).__module__}.{type(loader).__qualname__}"
+
+
 def warn_once(loader: DataLoader[Any], reason: str) -> None:
     if not vars(loader).get("_loaderproof_warned"):
         vars(loader)["_loaderproof_warned"] = True
-        kind = type(loader)
-        warn(f"This {kind.__module__}.{kind.__qualname__} is not hardened: {reason}.")
+        _warn(f"This {name_of(loader)} is not hardened: {reason}.")
 
 
 def make_iterator(
     loader: DataLoader[Any], options: Options, stock: Callable[[], Any], *, drop_in: bool
 ) -> Any:
-    """Ours or else, with a warning, the one that ``stock`` makes."""
-    if reason := obstacle_to(loader):
+    """Our iterator, or the one that ``stock`` makes if this loader can't be hardened."""
+    if _platform_obstacle():  # ``check_platform`` has warned
+        return stock()
+    if reason := _obstacle_to(loader):
         warn_once(loader, reason)
         return stock()
     if drop_in:
         _log.info("Hardening a DataLoader with %d workers.", loader.num_workers)
     if loader.num_workers == 0:
-        return in_process.InProcessIterator(loader, options, drop_in=drop_in)
+        return iterator.InProcessIterator(loader, options, drop_in=drop_in)
     loader.check_worker_number_rationality()
     return iterator.HardenedIterator(loader, options, drop_in=drop_in)
 
 
 def close_iterators_of(loader: DataLoader[Any]) -> None:
-    if not obstacle():
+    if not _platform_obstacle():
         iterator.close_iterators_of(loader)

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from loaderproof.loader import hardening
+from loaderproof.loader import compat, hardening
 from loaderproof.loader.stats import StatsAttribute
 from loaderproof.options import Options
 
@@ -31,13 +31,12 @@ def install(**options: Any) -> None:
     The options are those that ``loaderproof.DataLoader`` adds. A second call replaces them.
     """
     chosen = Options.named(options)
-    if obstacle := hardening.obstacle():
-        hardening.warn(f"No DataLoader is hardened: {obstacle}.")
+    if not hardening.check_platform("No DataLoader is hardened"):
         return
-    from loaderproof.loader import compat
+    from loaderproof.loader.compat import iterators
 
     uninstall()
-    stock_init = compat.AnyIterator.__init__
+    stock_init = iterators.AnyIterator.__init__
     stock_factory = getattr(DataLoader, compat.ITERATOR_FACTORY)
 
     def get_iterator(loader: DataLoader[Any]) -> Any:
@@ -45,13 +44,13 @@ def install(**options: Any) -> None:
         return hardening.make_iterator(loader, chosen, stock, drop_in=True)
 
     def init_iterator(iterator: Any, loader: DataLoader[Any], *args: Any, **kwargs: Any) -> None:
-        if loader.num_workers and not isinstance(iterator, compat.StockIterator):
+        if loader.num_workers and not isinstance(iterator, iterators.StockIterator):
             hardening.warn_once(loader, "it has an iterator of its own")
         stock_init(iterator, loader, *args, **kwargs)
 
     _patch(DataLoader, compat.ITERATOR_FACTORY, get_iterator)
     _patch(DataLoader, "stats", StatsAttribute())
-    _patch(compat.AnyIterator, "__init__", init_iterator)
+    _patch(iterators.AnyIterator, "__init__", init_iterator)
 
 
 def uninstall() -> None:

@@ -12,7 +12,6 @@ class Job:
     dataset: Any
     collate_fn: Callable[[Any], Any]
     init_fn: Callable[[int], None] | None
-    iterable: bool
     batched: bool
     batch_size: int | None
     drop_last: bool

@@ -20,7 +20,7 @@ from loaderproof.loader.launch import forking, offsets
 from loaderproof.loader.launch.launcher import Child, Ends, Helper
 from loaderproof.loader.transport.channel import Channel
 from loaderproof.loader.transport.status_page import StatusPage
-from loaderproof.loader.worker import dropped_threads, main
+from loaderproof.loader.worker import dropped_threads, main, source_of
 from loaderproof.loader.worker.handlers import TrainerSignals
 
 _COST_OF_LOSS = ", but a replacement would now start from the trainer's present state"
@@ -28,8 +28,7 @@ _COST_OF_LOSS = ", but a replacement would now start from the trainer's present 
 
 def _prepare_work(job: Job, page: StatusPage) -> forking.Work:
     trainers, dropped = TrainerSignals.now(), dropped_threads.other_threads()
-    # The workers of a stream may be meant to share its file, each reading what comes next.
-    recorded = {} if job.iterable else offsets.record()
+    recorded = {} if source_of(job).shares_file_offsets else offsets.record()
 
     def work(request: tuple[int, bool], ends: Ends, _: object) -> None:
         worker_id, is_first = request

@@ -1,85 +1,88 @@
-"""Drives an epoch: feeds the pool from the sampler, and replaces workers that die.
+"""Drives an epoch: feeds the workers from the sampler, and replaces those that die.
 
-No Python code can be safe against an interrupt at every bytecode. So the engine marks itself dirty
-while it talks to its workers. If it finds the mark on entry, it restarts them from the ledger.
+A Ctrl+C can cut Python code short at any point. So the engine enters a state before each step that
+must not be left half done, and leaves it afterwards. If a later call finds it still in that state,
+the step was cut short. ``closed`` is not among the states, because any thread may set it.
 """
 
 import dataclasses
-import functools
+import enum
 import os
-import pickle
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
+from torch.utils.data import DataLoader
+
 from loaderproof.loader.job import Job
+from loaderproof.loader.launch import contexts
 from loaderproof.loader.stats import Stats, count_respawn, log
-from loaderproof.loader.trainer.deaths import Death, describe_place
-from loaderproof.loader.trainer.ledger import Ledger, Task
-from loaderproof.loader.trainer.pinning import Pinner
+from loaderproof.loader.trainer.deaths import Death
+from loaderproof.loader.trainer.ledger import Ledger, Outcome, Task
+from loaderproof.loader.trainer.pinning import Pinnable, Pinner
 from loaderproof.loader.trainer.pool import Arrival, Pool, Worker
 from loaderproof.loader.trainer.recovery import Recovery
 from loaderproof.loader.trainer.shutdown import GRACE_SECONDS, Shutdown
 from loaderproof.loader.trainer.watchdog import Diagnosis, Trouble, Watchdog
 from loaderproof.loader.transport import messages
 from loaderproof.loader.transport.channel import SlabRefusedError
-from loaderproof.loader.transport.status_page import IDLE, LISTENS, POSITION, TASK
+from loaderproof.loader.worker import source_of
 
 _SLICE_SECONDS = 0.25
 _LOCK_SECONDS = 0.02
 _MAX_STACKS = 4
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """Those of torch's arguments that only the trainer needs."""
+class _Epoch(enum.Enum):
+    SAMPLING = enum.auto()  # if cut short, indices may be lost, so only a new epoch can follow
+    RUNNING = enum.auto()
+    FINISHED = enum.auto()
 
-    prefetch: int
-    in_order: bool
-    timeout: float
-    start_context: Any
-    pin: Callable[[Any], Any] | None
+
+class _Workers(enum.Enum):
+    IN_STEP = enum.auto()  # with the ledger
+    MID_TRANSFER = enum.auto()  # if cut short, they are restarted from the ledger
+
+
+# Looking a member up on its class is too slow for every batch.
+_SAMPLING, _RUNNING, _FINISHED = _Epoch
+_IN_STEP, _MID_TRANSFER = _Workers
 
 
 class ClosedError(RuntimeError):
     """The iterator's workers are gone, and it has not reached the end of its epoch."""
 
 
-def _describe_place(job: Job, ledger: Ledger, worker: Worker) -> str:
-    number, position = worker.status[TASK], worker.status[POSITION]
-    if number == IDLE and worker.dismissed_at:
-        return "while exiting"
-    if task := ledger.tasks.get(number):
-        return describe_place(job, number, position, pickle.loads(task.request.indices))
-    return describe_place(job, min(number, IDLE), position, None)
-
-
 class Engine:
-    def __init__(self, job: Job, settings: Settings, stats: Stats) -> None:
-        self.pool = Pool(job, settings.start_context)
-        self.pinner = Pinner(settings.pin) if settings.pin else None
-        self.closed = False
-        self._was_interrupted = False  # an exception, such as Ctrl+C's, ended a start or a wait
-        self.lock = threading.RLock()
-        self._job = job
-        self._settings = settings
-        self._stats = stats
-        self.ledger = Ledger(job.workers, settings.prefetch, settings.in_order, job.iterable)
+    def __init__(
+        self, job: Job, loader: DataLoader[Any], pin: Callable[[Any], Any] | None, stats: Stats
+    ) -> None:
+        self._job, self._stats, self._source = job, stats, source_of(job)
+        self._prefetch, self._timeout = loader.prefetch_factor or 2, loader.timeout
+        self.pool = Pool(job, contexts.context_of(loader))
+        self.pinner = Pinner(pin) if pin else None
+        self.ledger = Ledger(job.workers, self._prefetch, loader.in_order, self._source)
         self._recovery = Recovery(job, self.ledger, stats, forks=self.pool.forks)
-        describe = functools.partial(_describe_place, job, self.ledger)
+        describe = self._recovery.describe_place
         self._watchdog = Watchdog(self.pool, job.options.stall_timeout, stats, describe)
         self._shutdown = Shutdown(job.options.shutdown_timeout, describe)
+        self.lock = threading.RLock()
+        self.closed = False
+        # The number of the task that the user got last. The iterator sets it, since it must do so
+        # in one step and inside its own ``try``.
+        self.delivered = 0
+        self._epoch_state, self._workers_state = _FINISHED, _IN_STEP
+        self._was_interrupted = False  # an exception, such as Ctrl+C's, ended a start or a wait
         self._owner = os.getpid()
         self._sampler: Iterator[Any] = iter(())
         self._epoch = 0
         self._seed: int | None = None
         self._spares: bytes | None = None
+        self._refilled_after = 0  # a task's number
         self._awaiting_replacement: set[int] = set()
-        self._unchecked = 0.0
-        self._dirty = False
-        self._sampling = False
+        self._unchecked_seconds = 0.0
 
     @property
     def is_inherited(self) -> bool:
@@ -88,144 +91,142 @@ class Engine:
     def begin_epoch(self, restart: Callable[[], tuple[Iterator[Any], int | None]]) -> None:
         """``restart`` gives the epoch's sampler, and a DataPipe's seed."""
         with self.lock:
-            self._was_interrupted = True  # unless this returns
-            self._sampling = True  # an epoch that is half set up must not pass for an empty one
+            self._was_interrupted, self._epoch_state = True, _SAMPLING  # until this returns
             # As in torch, batches left from the last epoch are finished: they draw random numbers.
             self._run_until(lambda: not self.ledger.awaited_workers())
             self.ledger.begin_epoch()
             self._epoch += 1
-            self._dirty = True
-            for worker_id in range(self._job.workers):
-                self._worker(worker_id)
-            self._dirty = False
+            self._transfer(self._start_workers, range(self._job.workers))
             self._sampler, seed = restart()
             self._seed, self._spares = seed if self._epoch > 1 else None, None
-            for _ in range(self._settings.prefetch * self._job.workers):
-                self._issue(None)
-            self._sampling = False
-            if not self.pool.forks:  # torch's Process.start() waits for as much
-                self._run_until(lambda: not self.pool.unprovided(), timed=False)
+            for _ in range(self._prefetch * self._job.workers):
+                self._transfer(self._order, self._draw(), None)
+            self._epoch_state = _RUNNING
+            if not self.pool.forks:  # torch's Process.start() also waits until they have the job
+                self._run_until(lambda: not self.pool.not_ready(), timed=False)
             if self.pinner and self._epoch == 1:
-                self.pinner.start(self)
+                self.pinner.start(self._look_ahead)
             elif self.pinner:
                 self.pinner.ring()
             self._was_interrupted = False
 
     def next_task(self) -> Task | None:
-        """The task to deliver, until it is marked delivered. None at the end of the epoch.
-
-        The caller holds the lock.
-        """
+        """The task to deliver, or None at the end of the epoch. The caller holds the lock."""
+        if self._epoch_state is _FINISHED:
+            return None
         if self.closed:
             self._refuse()
-        if self._sampling:
+        if self._epoch_state is _SAMPLING:
             raise RuntimeError(
                 "This epoch can't go on: its sampler was interrupted or raised, so indices may be "
                 "missing. Start a new epoch."
             )
-        if self._dirty:
-            self._rebuild()
-        ledger, pool, self._was_interrupted = self.ledger, self.pool, False
-        task = ledger.offer()  # which lets go of the last batch
-        if task is None or len(pool.workers) < self._job.workers:
+        if self._workers_state is _MID_TRANSFER:
+            self._restart_workers()
+        self._was_interrupted = False
+        task = self.ledger.offer(self.delivered)  # which lets go of the last batch
+        if task is None or len(self.pool.workers) < self._job.workers:
             self._run_until(self._can_deliver)
-            task = ledger.offer()
-        # One index per delivery, as in torch: a sampler may share the trainer's generator.
-        if task and not task.succeeded_by_another:
-            self._sampling = True
-            self._issue(task)
-            task.succeeded_by_another = True
-            self._sampling = False
+            task = self.ledger.offer(self.delivered)
+        if task is None:
+            self._epoch_state = _FINISHED
+        elif task.number != self._refilled_after:
+            # One draw per delivery, as in torch: a sampler may share the trainer's generator.
+            self._epoch_state = _SAMPLING
+            self._transfer(self._order, self._draw(), task)
+            self._refilled_after, self._epoch_state = task.number, _RUNNING
         return task
 
     def _can_deliver(self) -> object:
-        return self.ledger.offer() or not self.ledger.tasks
+        return self.ledger.offer(self.delivered) or not self.ledger.tasks
 
-    def look_ahead(self) -> tuple[list[Task], list[socket.socket]]:
-        """For the pinning thread: take in what has come, without waiting or starting a worker."""
+    def _look_ahead(self) -> tuple[list[Outcome | None], list[socket.socket]] | None:
+        """For the pinning thread: read what has come, without waiting or starting a worker."""
         while not self.lock.acquire(timeout=_LOCK_SECONDS):
             if self.closed:  # by the lock's holder, who may be waiting for this thread
-                return [], []
+                return None
         try:
-            if self._dirty or self.closed:
-                return [], []
-            self._hear(self.pool.wait(0))
-            tasks = self.ledger.tasks.values()
-            arrived = [t for t in tasks if t.outcome and not (t.outcome.is_void or t.delivered)]
-            return arrived, [worker.channel.socket for worker in self.pool.workers.values()]
+            if self.closed or self._workers_state is _MID_TRANSFER:
+                return None if self.closed else ([], [])
+            self._transfer(self._receive, self.pool.wait(0))
+            outcomes = [task.outcome for task in self.ledger.tasks.values()]
+            return outcomes, [worker.channel.socket for worker in self.pool.workers.values()]
         finally:
             self.lock.release()
 
     def undelivered(self) -> list[Task]:
-        """For any thread. It takes in what has come, unless another thread is doing so."""
+        """For any thread. It reads what has come, unless another thread is doing so."""
         if self.lock.acquire(blocking=False):
             try:
-                self.look_ahead()
+                self._look_ahead()
             finally:
                 self.lock.release()
-        return [task for task in list(self.ledger.tasks.values()) if not task.delivered]
+        return [task for task in list(self.ledger.tasks.values()) if task.number != self.delivered]
 
     def _refuse(self) -> NoReturn:
-        """A fork finds the engine closed too."""
-        if self.is_inherited:
+        if self.is_inherited:  # in a fork, every engine is marked as closed
             raise RuntimeError(
                 f"This DataLoader iterator belongs to process {self._owner} and was inherited by "
                 "a fork. Call iter() on the loader in this process."
             )
         raise ClosedError("This DataLoader iterator was closed before the end of its epoch.")
 
-    def _issue(self, succeeding: Task | None) -> None:
-        try:
-            indices = messages.freeze(next(self._sampler))
-        except StopIteration:
-            return
-        request = tuple.__new__(
-            messages.Request, (indices, self._epoch, self._seed, self._spares, ())
-        )
-        if self._job.options.replace_bad_samples:
-            self._spares = indices
-        self._dirty = True
-        task = self.ledger.issue(request, succeeding)
-        if worker := self.pool.workers.get(task.worker):
-            self.pool.order(worker, task.number, request)
-        self._dirty = False
+    def _transfer(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a step that changes both the workers and the ledger. It stays marked if it raises."""
+        self._workers_state = _MID_TRANSFER
+        result = step(*arguments)
+        self._workers_state = _IN_STEP
+        return result
 
-    def _worker(self, worker_id: int) -> None:
-        """Start the worker unless it runs, and give it all that is owed under its id."""
-        if worker_id in self.pool.workers or self.ledger.settle_without_worker(worker_id):
-            return
+    def _restart_workers(self) -> None:
         if self.closed:
             self._refuse()
-        lane = self.ledger.lanes[worker_id]
-        start = messages.Start(
-            self._job.iterable,
-            self.pool.use_slabs,
-            worker_id in self.pool.latest,
-            lane.checkpoint,
-            self._epoch,
-            self._recovery.attempt_of(worker_id),
-            len(lane.history or ()),
-            self._recovery.history_to_replay(worker_id),
-        )
-        worker = self.pool.start(worker_id, start)
-        if worker_id in self._awaiting_replacement:
-            self._awaiting_replacement.remove(worker_id)
-            count_respawn(self._stats)
-        for task in lane.owed:
+        log.warning("The DataLoader was interrupted in mid-transfer. Restarting its workers.")
+        self.ledger.repair()
+        self._transfer(self._retire, list(self.pool.workers.values()))
+
+    def _draw(self) -> bytes | None:
+        try:
+            return messages.freeze(next(self._sampler))
+        except StopIteration:
+            return None
+
+    def _order(self, indices: bytes | None, succeeding: Task | None) -> None:
+        if indices is None:
+            return
+        fields = (indices, self._epoch, self._seed, self._spares, ())
+        if self._job.options.replace_bad_samples:
+            self._spares = indices
+        task = self.ledger.issue(tuple.__new__(messages.Request, fields), succeeding)
+        if worker := self.pool.workers.get(task.worker):
             self.pool.order(worker, task.number, task.request)
 
+    def _start_workers(self, worker_ids: Iterable[int]) -> None:
+        """Start those that don't run and are needed, and give each all that its lane owes."""
+        for worker_id in worker_ids:
+            if worker_id in self.pool.workers or self.ledger.settle_without_worker(worker_id):
+                continue
+            if self.closed:
+                self._refuse()
+            is_first = worker_id not in self.pool.latest
+            resume = None if is_first else self._recovery.instructions_for(worker_id, self._epoch)
+            start = messages.Start(self._source, self.pool.use_slabs, resume)
+            worker = self.pool.start(worker_id, start)
+            if worker_id in self._awaiting_replacement:
+                self._awaiting_replacement.remove(worker_id)
+                count_respawn(self._stats)
+            for task in self.ledger.lanes[worker_id].owed:
+                self.pool.order(worker, task.number, task.request)
+
     def _run_until(self, done: Callable[[], object], *, timed: bool = True) -> None:
-        if self._dirty:
-            self._rebuild()
-        waited, timeout = 0.0, self._settings.timeout * timed
+        if self._workers_state is _MID_TRANSFER:
+            self._restart_workers()
+        waited, timeout = 0.0, self._timeout if timed else 0
         while True:
             if self.closed:
                 self._refuse()
             if len(self.pool.workers) < self._job.workers:
-                self._dirty = True
-                for worker_id in self.ledger.awaited_workers():
-                    self._worker(worker_id)
-                self._dirty = False
+                self._transfer(self._start_workers, self.ledger.awaited_workers())
             if done():
                 return
             if 0 < timeout <= waited:
@@ -240,21 +241,13 @@ class Engine:
             # Capped, so that time in which the whole job was stopped doesn't count.
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
             waited += elapsed
-            self._unchecked += elapsed
+            self._unchecked_seconds += elapsed
             if self.closed:
                 self._refuse()
-            if self._hear(events):
+            if self._transfer(self._receive, events):
                 waited = 0.0  # as in torch, any batch that arrives restarts the timeout
-            if self._unchecked >= _SLICE_SECONDS:
-                self._look_around()
-
-    def _hear(self, events: list[tuple[int, int]]) -> bool:
-        """Whether any worker sent anything."""
-        progress, self._dirty = False, True
-        for worker in self.pool.with_news(events):
-            progress |= self._hear_from(worker)
-        self._dirty = False
-        return progress
+            if self._unchecked_seconds >= _SLICE_SECONDS:
+                self._check_on_workers()
 
     def _awaited(self) -> list[Worker]:
         return list(filter(None, map(self.pool.workers.get, self.ledger.awaited_workers())))
@@ -262,31 +255,44 @@ class Engine:
     def _explain_timeout(self) -> str:
         oldest_first = sorted(self._awaited(), key=lambda w: self.ledger.lanes[w.id].owed[0].number)
         held_up = map(self._watchdog.describe, oldest_first[:_MAX_STACKS])
-        return "\n".join([f"DataLoader timed out after {self._settings.timeout} seconds", *held_up])
+        return "\n".join([f"DataLoader timed out after {self._timeout} seconds", *held_up])
 
-    def _look_around(self) -> None:
-        waited, self._unchecked = self._unchecked, 0.0
+    def _check_on_workers(self) -> None:
+        waited, self._unchecked_seconds = self._unchecked_seconds, 0.0
         self._recovery.note_waiting(waited)
-        watched = list(dict.fromkeys([*self._awaited(), *self.pool.unprovided()]))
-        diagnoses = list(self._watchdog.inspect(watched, waited))
-        self._dirty = True
-        self._shutdown.interrupt([diagnosis.worker for diagnosis in diagnoses])
-        for diagnosis in diagnoses:
-            self._act_on(diagnosis)
-        for worker in self.pool.departed():
-            self._hear_from(worker)
-        self._dirty = False
+        watched = list(dict.fromkeys([*self._awaited(), *self.pool.not_ready()]))
+        self._transfer(self._remove_stuck_and_dead, list(self._watchdog.inspect(watched, waited)))
 
-    def _hear_from(self, worker: Worker) -> bool:
-        """Whether it sent anything."""
+    def _remove_stuck_and_dead(self, diagnoses: list[Diagnosis]) -> None:
+        self._shutdown.interrupt([diagnosis.worker for diagnosis in diagnoses])
+        for worker, trouble, death in diagnoses:
+            if trouble is Trouble.DEADLOCK:
+                self.pool.retire_template_of(worker)  # whose copy of the lock is held for good
+            has_unwound = self.pool.remove(worker).exitcode == 0
+            if trouble is Trouble.ABANDONED_LOCK:
+                self.ledger.apply(worker.id, self._recovery.after_abandoned_lock(worker, death))
+            else:
+                self._recover_from(worker, dataclasses.replace(death, has_unwound=has_unwound))
+        for worker in self.pool.departed():
+            self._receive_from(worker)
+
+    def _receive(self, events: list[tuple[int, int]]) -> bool:
+        """Read from the workers that ``events`` name. True if any had sent something."""
         progress = False
+        for worker in self.pool.with_news(events):
+            progress |= self._receive_from(worker)
+        return progress
+
+    def _receive_from(self, worker: Worker) -> bool:
+        progress, pinner = False, self.pinner
         try:
             for message in worker.arrivals():
                 progress = True
                 if isinstance(message, Arrival):
-                    self.ledger.settle(worker.id, message)
+                    outcome = Pinnable(message, pinner.pin) if pinner else message
+                    self.ledger.settle(worker.id, outcome)
                     continue
-                self._recovery.after_resuming(worker.id, worker.label, message)
+                self.ledger.apply(worker.id, self._recovery.after_resuming(worker, message))
                 if not message.carries_on:
                     self._retire([worker])
                     return True
@@ -307,38 +313,19 @@ class Engine:
         return progress
 
     def _retire(self, workers: list[Worker]) -> None:
-        """End workers that have done no wrong."""
+        """End these workers gently, without counting that as a death."""
         self._shutdown.end(workers)
         if self.closed:  # meanwhile, by another thread
             self._refuse()
         for worker in workers:
             self.pool.remove(worker)
 
-    def _act_on(self, diagnosis: Diagnosis) -> None:
-        worker = diagnosis.worker
-        if diagnosis.trouble is Trouble.DEADLOCK:
-            self.pool.retire_template_of(worker)  # whose copy of the lock is held for good
-        has_unwound = self.pool.remove(worker).exitcode == 0
-        if diagnosis.trouble is Trouble.ABANDONED_LOCK:
-            self._recovery.give_up_on_lock(worker.id, worker.label, diagnosis.death)
-        else:
-            self._recover_from(
-                worker, dataclasses.replace(diagnosis.death, has_unwound=has_unwound)
-            )
-
     def _recover_from(self, worker: Worker, death: Death) -> None:
         self._awaiting_replacement.add(worker.id)
         if not death.has_unwound:
             self._watchdog.last_suspect_task = self.ledger.end_of_next_window
-        self._recovery.after_death(worker.id, worker.label, worker.child.pid, death)
-
-    def _rebuild(self) -> None:
-        if self.closed:
-            self._refuse()
-        log.warning("The DataLoader was interrupted in mid-transfer. Restarting its workers.")
-        self.ledger.repair()
-        self._retire(list(self.pool.workers.values()))
-        self._dirty = False
+        task = self.ledger.record_death(worker.id, death)
+        self.ledger.apply(worker.id, self._recovery.after_death(worker, death, task))
 
     def dismiss(self) -> None:
         """Tell the workers to leave. ``await_workers`` and ``close`` follow, from any thread."""
@@ -348,11 +335,11 @@ class Engine:
                 worker.dismiss()
 
     def _deserves_grace(self, worker: Worker) -> bool:
-        """After Ctrl+C, not if it has nothing to finish, or is what the user is tired of."""
+        """After a Ctrl+C, don't wait for a worker that is stuck or has not begun any sample."""
         if worker.launcher.is_starting:
             return False
         is_stuck = self._watchdog.seconds_stalled(worker) >= GRACE_SECONDS
-        return not (self._was_interrupted and (is_stuck or not worker.status[LISTENS]))
+        return not (self._was_interrupted and (is_stuck or not worker.listens))
 
     def await_workers(self, since: float, *, at_exit: bool) -> None:
         if not self.is_inherited:
@@ -385,5 +372,3 @@ class Engine:
         self.closed = True
         self.pool.forget()
         self.ledger.drop_tasks()
-        for lane in self.ledger.lanes:
-            lane.owed.clear()

@@ -1,4 +1,4 @@
-"""The iterator that the user holds, and the ends that its workers can come to."""
+"""The iterators that the user holds. Their workers end on close, on release and at exit."""
 
 import atexit
 import contextlib
@@ -12,13 +12,14 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from loaderproof.linux import counters
-from loaderproof.loader import compat, interrupts
-from loaderproof.loader.launch import contexts
+from loaderproof.loader import interrupts
+from loaderproof.loader.compat import iterators
 from loaderproof.loader.stats import count_wait, record_replacements, stats_of
-from loaderproof.loader.trainer.engine import ClosedError, Engine, Settings
+from loaderproof.loader.trainer.engine import ClosedError, Engine
 from loaderproof.loader.trainer.ledger import Task
-from loaderproof.loader.trainer.views import TorchAttributes
+from loaderproof.loader.trainer.views import EngineView
 from loaderproof.loader.transport import exceptions
+from loaderproof.loader.worker import source_of
 from loaderproof.options import Options
 
 # Plain weak references: the callbacks of weakref's containers would swallow interrupts.
@@ -32,7 +33,7 @@ def _finish(engine: Engine) -> None:
 
 
 def _close(*engines: Engine, at_exit: bool = False) -> None:
-    """Their workers all leave at once. An interrupt ends the wait for every one of them."""
+    """Dismiss all their workers before waiting for any. A Ctrl+C ends the whole wait."""
     engines, since = tuple(filter(_running.__contains__, engines)), time.monotonic()
     with contextlib.ExitStack() as stack:
         for engine in engines:
@@ -63,66 +64,65 @@ os.register_at_fork(after_in_child=_disown_in_child)
 counters.own()  # now, or the first loop would seem to leak their descriptor
 
 
-class HardenedIterator(TorchAttributes, compat.StockIterator):
-    def __init__(self, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> None:
-        self._drop_in = drop_in
-        self._options = options
-        self._start(loader)
+class InProcessIterator(iterators.StockInProcessIterator):
+    """For ``num_workers=0``: torch's, with our counters, substitutes and errors."""
 
-    def _start(self, loader: DataLoader[Any]) -> None:
+    def __init__(self, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> None:
         super().__init__(loader)
-        settings = Settings(
-            prefetch=loader.prefetch_factor or 2,
-            in_order=loader.in_order,
-            timeout=loader.timeout,
-            start_context=contexts.context_of(loader),
-            pin=self.pin_function(),
-        )
         self._stats = stats_of(loader)
-        job = compat.describe_job(self, loader, self._options, drop_in=self._drop_in)
-        self._engine = Engine(job, settings, self._stats)
-        self._is_stream, self._finished = job.iterable, False
+        job = iterators.describe_job(self, loader, options, drop_in=drop_in)
+        if fetch := source_of(job).fetch_in_process(job, self._stats):
+            self.use_fetch(fetch)
+
+    def __next__(self) -> Any:
+        began = time.perf_counter()
+        try:
+            return super().__next__()
+        finally:
+            count_wait(self._stats, time.perf_counter() - began)
+
+
+class HardenedIterator(iterators.StockIterator):
+    def __init__(self, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> None:
+        super().__init__(loader)
+        self._drop_in, self._options, self._stats = drop_in, options, stats_of(loader)
+        job = iterators.describe_job(self, loader, options, drop_in=drop_in)
+        self._engine = Engine(job, loader, self.pin_function(), self._stats)
+        self.engine_view = EngineView(self._engine)
+        self._recorded = 0  # the last task whose substitutes are in the stats
         self._guard = interrupts.on_release(functools.partial(_close, self._engine))
         _running[self._engine] = weakref.ref(loader)
         try:
-            self._reset(loader)
+            self.begin_epoch(loader)
         except BaseException:
-            self._shutdown_workers()
+            self.end_workers()
             raise
 
-    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
-        if self._engine.closed:
-            self._start(loader)
+    def begin_epoch(self, loader: DataLoader[Any]) -> None:
+        if self._engine.closed:  # a persistent iterator that was closed, or inherited by a fork
+            HardenedIterator.__init__(self, loader, self._options, drop_in=self._drop_in)
             return
-        self._finished, began = False, time.perf_counter()
+        began = time.perf_counter()
         self._engine.begin_epoch(functools.partial(self.restart_sampler, loader))
         count_wait(self._stats, time.perf_counter() - began)
 
-    def _shutdown_workers(self) -> None:
+    def end_workers(self) -> None:
         _close(self._engine)
 
-    def _next_data(self) -> Any:
-        return next(self)
-
-    def _try_put_index(self) -> None:
-        """The engine keeps its own window full."""
-
     def __next__(self) -> Any:
-        task, began = None, time.perf_counter()
+        engine, task, began = self._engine, None, time.perf_counter()
         try:
-            with self._engine.lock:
+            with engine.lock:
                 task, batch = self.profiled(self._prepare_delivery)
-                if self._is_stream:
-                    self.warn_if_next_is_beyond_len()
+                self.count_batch()
                 count_wait(self._stats, time.perf_counter() - began)
-                self._num_yielded += 1
-                if pinner := self._engine.pinner:
-                    pinner.ring()
-                task.delivered = True
+                if engine.pinner:
+                    engine.pinner.ring()
+                engine.delivered = task.number
             return batch
         except BaseException as error:
-            if task:  # interrupted on the way out, so the caller has not got it
-                task.delivered = False
+            if task and engine.delivered == task.number:  # interrupted, so the caller lacks it
+                engine.delivered = 0
             left_behind = _exiting.is_set() and threading.current_thread().daemon
             if left_behind and isinstance(error, ClosedError):
                 # Ends the thread in silence. A traceback printed now could abort the interpreter.
@@ -130,17 +130,19 @@ class HardenedIterator(TorchAttributes, compat.StockIterator):
             raise
 
     def _prepare_delivery(self) -> tuple[Task, Any]:
-        task = None if self._finished else self._engine.next_task()
-        if task is None:
-            self._finished = True
-            if not self._persistent_workers:
-                self._shutdown_workers()
+        if (task := self._engine.next_task()) is None:
+            if not self.is_persistent:
+                self.end_workers()
             raise StopIteration
         try:
             return task, self._open(task)
         except Exception as error:
-            # The batch's own error takes its place, as in torch. A signal handler's does not.
-            task.delivered = not self._opens(task)
+            # The batch's own error takes its place, as in torch. One that a signal handler raised
+            # must not, so open it again to tell them apart.
+            try:
+                self._open(task)
+            except Exception:
+                self._engine.delivered = task.number
             if isinstance(error, StopIteration):
                 if not (self._drop_in and exceptions.is_from_worker(error)):
                     raise RuntimeError(
@@ -151,15 +153,7 @@ class HardenedIterator(TorchAttributes, compat.StockIterator):
 
     def _open(self, task: Task) -> Any:
         assert task.outcome is not None
-        if (replaced := task.outcome.replaced) and not task.counted:
+        if (replaced := task.outcome.replaced) and task.number != self._recorded:
             record_replacements(self._stats, replaced, self._options.replace_bad_samples)
-            task.counted = True
-        pinner = self._engine.pinner
-        return pinner.open(task) if pinner else task.outcome.open()
-
-    def _opens(self, task: Task) -> bool:
-        try:
-            self._open(task)
-        except Exception:
-            return False
-        return True
+            self._recorded = task.number
+        return task.outcome.open()

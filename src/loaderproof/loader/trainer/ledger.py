@@ -1,71 +1,63 @@
-"""Who owes which batch, what has arrived, and what to redo after a death. No I/O.
+"""Records which worker owes which batch, and what has arrived. It does no I/O.
 
-An interrupt can land between any two steps here. The truth is ``tasks`` and each task's
-``outcome``, both of which change by one assignment; ``repair`` derives the rest from them.
+Only this file changes a task or a lane, and only the engine tells it to. Others may read them.
+
+A Ctrl+C can land between any two steps here. ``tasks`` and each task's ``outcome`` change by one
+assignment each, so they are always right, and ``repair`` derives the rest from them.
 """
 
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from loaderproof.loader.stats import Replacement
 from loaderproof.loader.trainer.deaths import Death
-from loaderproof.loader.transport.messages import Request
+from loaderproof.loader.transport.messages import Request, State
+from loaderproof.loader.worker.source import Source
 
 _MAX_HISTORY_BYTES = 1 << 20  # for each worker
 _REQUEST_BYTES = 150  # beside its indices
 
 
-class Outcome(Protocol):
-    @property
-    def changes(self) -> dict[str, bytes]:
-        """To the lane's checkpoint."""
+class Outcome:
+    """What became of a task."""
 
-    @property
-    def ends_stream(self) -> bool: ...
-
-    @property
-    def is_void(self) -> bool:
-        """There is nothing to deliver: the stream had ended."""
-
-    @property
-    def replaced(self) -> Sequence[Replacement]: ...
+    changes: State = {}  # noqa: RUF012
+    replaced: Sequence[Replacement] = ()
+    ends_lane = False
+    is_void = False  # there is nothing to deliver, since the worker's data had run out
 
     def open(self) -> Any:
         """Return the batch, or raise the error that stands in its place."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Lost:
-    """The outcome of a task that was given up."""
-
-    reason: str
-    ends_stream: bool = False
-    is_void: bool = False
-    changes: dict[str, bytes] = dataclasses.field(default_factory=dict)
-    replaced: Sequence[Replacement] = ()
+class Lost(Outcome):
+    def __init__(self, reason: str, ends_lane: bool, is_void: bool = False) -> None:
+        self._reason, self.ends_lane, self.is_void = reason, ends_lane, is_void
 
     def open(self) -> Any:
-        raise RuntimeError(self.reason)
+        raise RuntimeError(self._reason)
 
 
-_AFTER_THE_END = Lost("the stream has ended", ends_stream=True, is_void=True)
+_AFTER_THE_END = Lost("the stream has ended", ends_lane=True, is_void=True)
+
+
+class Decision(NamedTuple):
+    """What recovery wants done to a lane. With no field set, its work is just redone."""
+
+    lose_batch: str = ""  # this error takes the place of the oldest batch that it owes
+    give_up: str = ""  # this error takes the place of all its batches in this epoch
+    substitute: int | None = None  # the position of a sample to replace in that oldest batch
 
 
 class Task:
     # Defaults on the class, which cost nothing for each batch.
     outcome: Outcome | None = None
     deaths: tuple[Death, ...] = ()
-    succeeded_by_another = False
-    counted = False
-    delivered = False
-    pinning: Any = None
 
     def __init__(self, number: int, worker: int, request: Request) -> None:
-        self.number = number
-        self.worker = worker
-        self.request = request
+        self.number, self.worker, self.request = number, worker, request
 
 
 @dataclasses.dataclass(slots=True)
@@ -73,26 +65,26 @@ class Lane:
     """One worker id, through all the processes that have held it."""
 
     owed: collections.deque[Task] = dataclasses.field(default_factory=collections.deque)
-    checkpoint: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    state: State = dataclasses.field(default_factory=dict)  # as of the last batch that arrived
     undelivered: int = 0
     # The requests that were answered, for a replay. None once there are too many.
     history: list[Request] | None = None
     history_bytes: int = 0
     # Since its last batch:
     deaths_in_a_row: int = 0
-    deadlocked: bool = False
+    deadlocks: int = 0
     # For the rest of the epoch:
     ended: bool = False
     given_up: Lost | None = None
 
 
 class Ledger:
-    def __init__(self, workers: int, prefetch: int, in_order: bool, streams: bool) -> None:
-        self.lanes = [Lane(history=None if streams else []) for _ in range(workers)]
+    def __init__(self, workers: int, prefetch: int, in_order: bool, source: type[Source]) -> None:
+        self.lanes = [Lane(history=[] if source.replays_requests else None) for _ in range(workers)]
         self.tasks: dict[int, Task] = {}
         self._prefetch = prefetch
         self._in_order = in_order
-        self._streams = streams
+        self._can_run_out = source.can_run_out
         self._issued = 0
         self.first_of_epoch = 1  # a task's number
         self._turn = 0
@@ -104,12 +96,14 @@ class Ledger:
 
     @property
     def end_of_next_window(self) -> int:
-        """The number of a task that comes after all that is owed, and as much again."""
+        """The number that the newest task will have once as many again as are prefetched follow."""
         return self._issued + self._prefetch * len(self.lanes)
 
     def drop_tasks(self) -> None:
         self.tasks.clear()
         self._offered = None
+        for lane in self.lanes:
+            lane.owed.clear()
 
     def begin_epoch(self) -> None:
         """Forget undelivered batches. Nothing may be owed."""
@@ -117,12 +111,11 @@ class Ledger:
         self.first_of_epoch = self._issued + 1
         self._turn = 0
         for lane in self.lanes:
-            lane.undelivered = lane.deaths_in_a_row = 0
-            lane.deadlocked = lane.ended = False
-            lane.given_up = None
+            lane.undelivered = lane.deaths_in_a_row = lane.deadlocks = 0
+            lane.ended, lane.given_up = False, None
 
     def _next_in_turn(self) -> int:
-        """Out of order, the next that has room."""
+        """With ``in_order=False``, workers that have enough to do are passed over."""
         while True:
             worker = self._turn % len(self.lanes)
             self._turn += 1
@@ -132,8 +125,8 @@ class Ledger:
     def issue(self, request: Request, succeeding: Task | None = None) -> Task:
         if succeeding:
             self.lanes[succeeding.worker].undelivered -= 1
-        # Streams drop out of the rotation as they end, and the others keep their order.
-        worker = succeeding.worker if succeeding and self._streams else self._next_in_turn()
+        # Workers that run out drop out of the rotation, and the others keep their order.
+        worker = succeeding.worker if succeeding and self._can_run_out else self._next_in_turn()
         self._issued += 1
         task = self.tasks[self._issued] = Task(self._issued, worker, request)
         lane = self.lanes[worker]
@@ -148,7 +141,7 @@ class Ledger:
         task.outcome = outcome
         self._advance(lane)
         if type(outcome) is not Lost:
-            lane.deaths_in_a_row, lane.deadlocked = 0, False
+            lane.deaths_in_a_row = lane.deadlocks = 0
             if lane.history is not None:
                 lane.history.append(task.request)
                 lane.history_bytes += len(task.request.indices) + _REQUEST_BYTES
@@ -156,7 +149,7 @@ class Ledger:
                     lane.history = None
 
     def settle_without_worker(self, worker: int) -> bool:
-        """Settle all that a lane owes, if no worker could or need do so."""
+        """If the lane has ended or been given up, settle all that it owes and return True."""
         lane = self.lanes[worker]
         outcome = lane.given_up
         while lane.owed and (outcome := _AFTER_THE_END if lane.ended else outcome):
@@ -165,24 +158,35 @@ class Ledger:
 
     def _advance(self, lane: Lane) -> None:
         while lane.owed and (outcome := lane.owed[0].outcome):
-            lane.checkpoint |= outcome.changes
-            lane.ended |= outcome.ends_stream
+            lane.state |= outcome.changes
+            lane.ended |= outcome.ends_lane
             lane.owed.popleft()
 
     def record_death(self, worker: int, death: Death) -> Task | None:
         """Count a death, and return the task that it cut short, if any."""
         lane = self.lanes[worker]
         lane.deaths_in_a_row += 1
-        lane.deadlocked |= death.deadlocked
+        lane.deadlocks += death.deadlocked
         if lane.owed and lane.owed[0].number == death.task:
             lane.owed[0].deaths += (death,)
             return lane.owed[0]
         return None
 
-    def offer(self) -> Task | None:
-        """The task to deliver next, if it is ready. It is offered until it is marked delivered."""
+    def apply(self, worker: int, decision: Decision) -> None:
+        lane = self.lanes[worker]
+        if decision.give_up:
+            lane.given_up = Lost(decision.give_up, self._can_run_out)
+        elif decision.lose_batch:
+            self.settle(worker, Lost(decision.lose_batch, self._can_run_out))
+        elif decision.substitute is not None:
+            task = lane.owed[0]
+            task.request = task.request._replace(fatal=(*task.request.fatal, decision.substitute))
+            task.deaths, lane.deaths_in_a_row = (), 0
+
+    def offer(self, delivered: int) -> Task | None:
+        """The task to deliver next, if it is ready: the same until ``delivered`` is its number."""
         task = self._offered
-        while task is None or task.delivered or (task.outcome and task.outcome.is_void):
+        while task is None or task.number == delivered or (task.outcome and task.outcome.is_void):
             if task:
                 self.tasks.pop(task.number, None)
                 self._offered = None
@@ -201,7 +205,7 @@ class Ledger:
 
     def repair(self) -> None:
         for worker, lane in enumerate(self.lanes):
-            lane.history = None  # which may lack its last request
+            lane.history = None  # it may lack the last request
             self._advance(lane)
             lane.owed = collections.deque(
                 task for task in self.tasks.values() if task.worker == worker and not task.outcome

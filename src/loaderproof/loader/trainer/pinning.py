@@ -9,35 +9,48 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from loaderproof.linux import signals, sockets
 from loaderproof.loader import interrupts
 from loaderproof.loader.launch.launcher import EXIT_SECONDS
-from loaderproof.loader.trainer.ledger import Task
+from loaderproof.loader.trainer.ledger import Outcome
 
 
-class Supply(Protocol):
-    closed: bool
+class Pinnable(Outcome):
+    """Wraps an outcome so that its batch is pinned once, by whichever thread opens it first."""
 
-    def look_ahead(self) -> tuple[list[Task], list[socket.socket]]:
-        """The undelivered tasks that have an outcome, and the sockets on which more will come."""
+    def __init__(self, outcome: Outcome, pin: Callable[[Any], Any]) -> None:
+        vars(self).update(vars(outcome))
+        self.is_begun = outcome.is_void
+        self._outcome, self._pin, self._lock = outcome, pin, threading.Lock()
+        self._pinned: list[Any] = []
+
+    def open(self) -> Any:
+        self.is_begun = True
+        with self._lock:
+            if not self._pinned:
+                self._pinned.append(self._pin(self._outcome.open()))
+            return self._pinned[0]
+
+
+# Gives the outcomes that wait, and the sockets on which more will come; None once it is closed.
+LookAhead = Callable[[], tuple[list[Outcome | None], list[socket.socket]] | None]
 
 
 class Pinner:
     def __init__(self, pin: Callable[[Any], Any]) -> None:
-        self._pin = pin
-        self._beginning = threading.Lock()
+        self.pin = pin
         self._thread: threading.Thread | None = None
         self._bell: tuple[socket.socket, ...] = ()
 
-    def start(self, supply: Supply) -> None:
+    def start(self, look_ahead: LookAhead) -> None:
         """Called after the first fork, so that workers inherit no thread and no device context."""
         device = torch.accelerator.current_device_index()
         thread = threading.Thread(
-            target=self._run, args=(supply, device), name="loaderproof-pin", daemon=True
+            target=self._run, args=(look_ahead, device), name="loaderproof-pin", daemon=True
         )
         # Without a descriptor or a thread to spare, all pinning is left to next().
         with interrupts.postponed(), contextlib.suppress(OSError, RuntimeError):
@@ -45,43 +58,37 @@ class Pinner:
             thread.start()
             self._thread = thread
 
-    def open(self, task: Task) -> Any:
-        assert task.outcome is not None
-        with self._beginning:
-            lock, pinned = task.pinning = task.pinning or (threading.Lock(), [])
-        with lock:
-            if not pinned:
-                pinned.append(self._pin(task.outcome.open()))
-            return pinned[0]
-
     def ring(self) -> None:
-        """The trainer may have read what the thread was waiting for."""
+        """Wake the thread: the trainer may have read the data that it was waiting for."""
         with contextlib.suppress(OSError, IndexError):
             self._bell[0].send(b"x", socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
 
-    def _run(self, supply: Supply, device: int) -> None:
+    def _run(self, look_ahead: LookAhead, device: int) -> None:
         # A signal that this thread took would not wake the trainer.
         signal.pthread_sigmask(signal.SIG_BLOCK, signals.ALL)
         with contextlib.suppress(Exception):
             torch.set_num_threads(1)  # for this thread, whose copies must not take every core
             torch.accelerator.set_device_index(device)
-            while not supply.closed:
-                self._work_or_wait(supply)
+            while self._work_or_wait(look_ahead):
+                pass
 
-    def _work_or_wait(self, supply: Supply) -> None:
+    def _work_or_wait(self, look_ahead: LookAhead) -> bool:
         with contextlib.suppress(BlockingIOError):
             self._bell[1].recv(4096, socket.MSG_DONTWAIT)
-        arrived, channels = supply.look_ahead()
-        task = next((task for task in arrived if not task.pinning), None)
-        del arrived  # or they would be kept while this thread waits
-        if task:
+        if (ahead := look_ahead()) is None:
+            return False
+        outcomes, channels = ahead
+        todo = next((o for o in outcomes if type(o) is Pinnable and not o.is_begun), None)
+        outcomes.clear()  # or their memory would be kept while this thread waits
+        if todo:
             with contextlib.suppress(BaseException):
-                self.open(task)
-        elif not supply.closed:
+                todo.open()
+        else:
             sockets.wait_readable([self._bell[1], *channels], None)
+        return True
 
     def stop(self) -> None:
-        """Once the supply is closed. A thread that is inside torch at exit aborts the process."""
+        """Wait for the thread, which would abort the process if it were inside torch at exit."""
         self.ring()
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(EXIT_SECONDS)

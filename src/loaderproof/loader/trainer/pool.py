@@ -1,4 +1,4 @@
-"""The worker processes, as the trainer sees them: starting, hearing from, and ending them."""
+"""The worker processes, as the trainer sees them: starts them, reads from them, removes them."""
 
 import contextlib
 import dataclasses
@@ -7,7 +7,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from loaderproof.linux import lifeline, sockets
@@ -18,31 +18,22 @@ from loaderproof.loader.launch.job_pickle import Pickles
 from loaderproof.loader.launch.launcher import Child, Launcher
 from loaderproof.loader.launch.spawner import Spawner
 from loaderproof.loader.launch.template import Template
-from loaderproof.loader.stats import Replacement, log
+from loaderproof.loader.stats import log
 from loaderproof.loader.trainer.deaths import Death, OomWatch
-from loaderproof.loader.transport import messages, slabs, unpacking
+from loaderproof.loader.trainer.ledger import Outcome
+from loaderproof.loader.transport import messages, slabs, status_page, unpacking
 from loaderproof.loader.transport.channel import Channel
 from loaderproof.loader.transport.poller import Poller
-from loaderproof.loader.transport.status_page import (
-    DISMISSED,
-    IDLE,
-    LISTENS,
-    POKE_SIGNAL,
-    POSITION,
-    SLOTS,
-    STARTING,
-    TASK,
-    StatusPage,
-)
+from loaderproof.loader.transport.status_page import DISMISSED, LISTENS, POSITION, TASK
 
 
-class Arrival:
+class Arrival(Outcome):
     """A worker's answer, with leases on its slabs."""
 
     def __init__(self, answer: messages.Answer, leases: dict[int, slabs.Lease], copy: bool) -> None:
         kind, self._parcel, self.changes, replaced = answer
-        self.replaced: Sequence[Replacement] = replaced if kind == messages.BATCH else ()
-        self.is_void = self.ends_stream = kind == messages.END
+        self.replaced = replaced if kind == messages.BATCH else ()
+        self.is_void = self.ends_lane = kind == messages.END
         self._kind, self._leases, self._copy = kind, leases, copy
 
     def open(self) -> Any:
@@ -68,9 +59,17 @@ class Worker:
         return lifeline.is_intact(self.line)
 
     @property
-    def is_busy(self) -> bool:
-        """With the dataset's code."""
-        return bool(self.status[LISTENS]) and self.status[TASK] != IDLE
+    def task(self) -> int:
+        return self.status[TASK]
+
+    @property
+    def position(self) -> int:
+        return self.status[POSITION]
+
+    @property
+    def listens(self) -> bool:
+        """Whether it has got far enough to handle our signals."""
+        return bool(self.status[LISTENS])
 
     @property
     def checked_pid(self) -> int | None:
@@ -84,11 +83,11 @@ class Worker:
 
     @property
     def is_gone(self) -> bool:
-        # A subprocess of the dataset's may hold the socket open, so the launcher's word counts too.
+        # A subprocess of the dataset's may hold the socket open, so ask the launcher too.
         return self.channel.hung_up or self.child.has_ended
 
     def dismiss(self) -> None:
-        """Have it exit once it is not inside a sample. Any thread may."""
+        """Tell it to exit after its present sample. Any thread may call this."""
         self.status[DISMISSED] = True
         self.dismissed_at = self.dismissed_at or time.monotonic()
         with contextlib.suppress(OSError):
@@ -105,10 +104,10 @@ class Worker:
         return False
 
     def poke(self) -> bool:
-        return bool(self.status[LISTENS]) and self._send(POKE_SIGNAL)
+        return self.listens and self._send(status_page.POKE_SIGNAL)
 
     def resume(self) -> None:
-        """In case it is stopped, or the helper that should start it is."""
+        """Send SIGCONT to it or, if it has not started, to the helper that should start it."""
         if not self._send(signal.SIGCONT) and self.launcher.helper:
             self.launcher.helper.resume()
 
@@ -149,7 +148,7 @@ class Pool:
         self._by_fd: dict[int, Worker] = {}
         self._spare_descriptors: tuple[socket.socket, ...] = ()
         with interrupts.postponed():
-            self._page = StatusPage.create(job.workers)
+            self._page = status_page.StatusPage.create(job.workers)
 
     def start(self, worker_id: int, start: messages.Start) -> Worker:
         job = self._pickles and self._pickles.for_next_worker()
@@ -157,9 +156,7 @@ class Pool:
             launcher = self._live_launcher()
             preface = launcher.preface()
             with sockets.lent_pair() as (near, far), sockets.lent_pair() as (line, far_line):
-                status = self._page.of(worker_id)
-                for slot in SLOTS:
-                    status[slot] = STARTING if slot == TASK else 0
+                status = self._page.reset(worker_id)
                 child = launcher.launch(worker_id, (far, far_line), list(job.fds) if job else ())
             channel, borrower = Channel(near), slabs.Borrower()
             worker = Worker(worker_id, launcher, child, channel, line, borrower, status)
@@ -175,7 +172,7 @@ class Pool:
 
     @contextlib.contextmanager
     def _spare_descriptors_lent(self) -> Iterator[None]:
-        """So that a worker can start with the descriptor table full."""
+        """Free two descriptors for the block, so that a worker can start with the table full."""
         sockets.close(*self._spare_descriptors)
         try:
             yield
@@ -191,7 +188,7 @@ class Pool:
         return Spawner(self._page, self._start_context)
 
     def _live_launcher(self) -> Launcher:
-        self._hear_from_launcher()
+        self._read_launcher()
         if self._launcher is None:
             self._launcher = self._new_launcher()
             if self._launcher.control:
@@ -203,7 +200,7 @@ class Pool:
             self._poller.unregister(launcher.control)
         self._launcher = None
 
-    def _hear_from_launcher(self) -> None:
+    def _read_launcher(self) -> None:
         if (launcher := self._launcher) is None:
             return
         launcher.read_news()
@@ -222,7 +219,7 @@ class Pool:
                 self._give_up_launcher(worker.launcher)
                 self._retired.append(worker.launcher)
 
-    def unprovided(self) -> list[Worker]:
+    def not_ready(self) -> list[Worker]:
         """The workers that can't begin yet: their server is importing, or they lack the dataset."""
         return [
             worker
@@ -240,7 +237,7 @@ class Pool:
         self._poller.register(worker.channel.socket, events)
 
     def wait(self, seconds: float) -> list[tuple[int, int]]:
-        """Changes nothing, so it can be interrupted freely."""
+        """It changes nothing, so a Ctrl+C in here needs no repair."""
         return self._poller.wait(seconds) if seconds else self._poller.ready()
 
     def with_news(self, events: list[tuple[int, int]]) -> list[Worker]:
@@ -258,7 +255,7 @@ class Pool:
         return list(workers.values())
 
     def departed(self) -> list[Worker]:
-        self._hear_from_launcher()
+        self._read_launcher()
         return [worker for worker in self.workers.values() if worker.is_gone]
 
     def stack_of(self, worker: Worker) -> str:
@@ -273,16 +270,14 @@ class Pool:
             self._poller.unregister(worker.channel.socket)
             del self.workers[worker.id], self._by_fd[worker.channel.socket.fileno()]
             worker.close()
-            self._hear_from_launcher()
+            self._read_launcher()
             needed = {other.launcher for other in self.workers.values()}
             for template in set(self._retired) - needed:
                 template.close()
                 self._retired.remove(template)
-        code, status = worker.child.exitcode, worker.status
-        cause = worker.child.failure or "died of an unknown cause"
-        if code is not None:
-            cause = self._oom.describe_exit(code)
-        return Death(cause, status[TASK], status[POSITION], code, worker.child.output)
+        code, unknown = worker.child.exitcode, worker.child.failure or "died of an unknown cause"
+        cause = unknown if code is None else self._oom.describe_exit(code)
+        return Death(cause, worker.task, worker.position, code, worker.child.output)
 
     def destroy(self) -> None:
         """Kill whatever is left, reap it, and close every descriptor."""

@@ -1,24 +1,21 @@
-"""What follows a worker's death: a replacement, a substitute for a sample, or an error.
+"""Decides what follows a worker's death: a replacement, a substitute for a sample, or an error.
 
-A recovery's warning waits briefly for the replacement's word on whether it resumed exactly.
+It reads the ledger and returns a ``Decision``, which the engine applies. The warning about a death
+is held back for a moment, so that it can also say whether the replacement resumed exactly.
 """
 
 import dataclasses
 import pickle
+import signal
 
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, log
-from loaderproof.loader.trainer.deaths import (
-    Death,
-    common_position,
-    describe_place,
-    explain_lost_batch,
-    headline,
-    with_stack,
-)
-from loaderproof.loader.trainer.ledger import Ledger, Lost, Task
+from loaderproof.loader.trainer.deaths import Death, with_stack
+from loaderproof.loader.trainer.ledger import Decision, Ledger, Task
+from loaderproof.loader.trainer.pool import Worker
 from loaderproof.loader.transport import messages
 from loaderproof.loader.transport.status_page import IDLE, RESUMING, STARTING, WHOLE_BATCH
+from loaderproof.loader.worker import source_of
 
 _WARNING_DELAY_SECONDS = 2.0
 _FATAL_SUBSTITUTES = 3
@@ -33,131 +30,155 @@ _HELD_LOCK = (
     "A lock that it held then is still held, so loading can't go on. A lock from fcntl.flock is "
     "freed when its holder dies. If the sample is only slow, set stall_timeout above its time."
 )
+_PHASES = {
+    STARTING: "while starting",
+    RESUMING: "while catching up with the worker that it replaced",
+    IDLE: "between batches",
+}
 
 
 @dataclasses.dataclass
-class _Case:
+class _Takeover:
     """One worker id, from a death until its replacement has taken over."""
 
-    label: str
-    story: str
-    warning: str  # not yet logged
-    stack: str
-    attempt: int = 0
-    replays: bool = False
+    label: str = ""
+    summary: str = ""  # of the death
+    warning: str = ""  # not yet logged
+    stack: str = ""
     waited: float = 0
-    doubt: str = ""  # stands unless the replacement reports again
+    attempt: int = 0
+    was_fatal: bool = False
+    replays: bool = False
+    interim_note: str = ""  # for the warning, if loading ends before the replacement's last word
+
+
+def _common_position(task: Task) -> int:
+    positions = {death.position for death in task.deaths}
+    return positions.pop() if len(positions) == 1 else WHOLE_BATCH
+
+
+def _torchs_opening(pid: int | None, death: Death) -> str:
+    """How torch's error for a fatal signal begins, which users' alerts look for."""
+    if death.exitcode is None or death.exitcode >= 0:
+        return ""
+    name = signal.strsignal(-death.exitcode)
+    return f"DataLoader worker (pid {pid}) is killed by signal: {name}. "
 
 
 class Recovery:
     def __init__(self, job: Job, ledger: Ledger, stats: Stats, *, forks: bool) -> None:
-        self._stats = stats
-        self._job = job
-        self._ledger = ledger
-        self._forks = forks
-        self._cases: dict[int, _Case] = {}
+        self._job, self._ledger, self._stats, self._forks = job, ledger, stats, forks
+        self._source = source_of(job)
+        self._takeovers: dict[int, _Takeover] = {}
 
-    def attempt_of(self, worker: int) -> int:
-        return self._cases[worker].attempt if worker in self._cases else 0
+    def _place(self, number: int, position: int) -> str:
+        if (task := self._ledger.tasks.get(number)) is None:
+            return _PHASES[min(number, IDLE)]
+        return self._source.describe_place(self._job, pickle.loads(task.request.indices), position)
 
-    def history_to_replay(self, worker: int) -> tuple[messages.Request, ...]:
-        case = self._cases.get(worker)
-        return tuple(self._ledger.lanes[worker].history or ()) if case and case.replays else ()
+    def describe_place(self, worker: Worker) -> str:
+        if worker.task == IDLE and worker.dismissed_at:
+            return "while exiting"
+        return self._place(worker.task, worker.position)
 
-    def _lost(self, reason: str, stack: str = "") -> Lost:
-        return Lost(with_stack(reason, stack), ends_stream=self._job.iterable)
+    def instructions_for(self, worker_id: int, epoch: int) -> messages.Resume:
+        lane, takeover = self._ledger.lanes[worker_id], self._takeovers.get(worker_id, _Takeover())
+        history = lane.history or ()
+        replay = tuple(history) if takeover.replays else ()
+        attempt, was_fatal = takeover.attempt, takeover.was_fatal
+        return messages.Resume(lane.state, epoch, attempt, was_fatal, len(history), replay)
 
-    def _condemn(self, task: Task) -> bool:
-        """Have the sample that keeps killing workers replaced, if that is wanted."""
-        position, condemned = common_position(task.deaths), task.request.condemned
-        cap = 0 if self._job.iterable else self._job.options.replace_bad_samples
-        # Condemning WHOLE_BATCH has its samples fetched one by one, to show the guilty one.
+    def _may_substitute(self, task: Task) -> bool:
+        position, fatal = _common_position(task), task.request.fatal
+        cap = self._job.options.replace_bad_samples if self._source.can_substitute else 0
+        # Marking WHOLE_BATCH as fatal has its samples fetched one by one, to find the bad one.
         chances = 1 if position == WHOLE_BATCH else _FATAL_SUBSTITUTES
-        if not cap or condemned.count(position) >= chances:
-            return False
-        if len({*condemned, position} - {WHOLE_BATCH}) > cap:
-            return False
-        task.request = task.request._replace(condemned=(*condemned, position))
-        task.deaths = ()
-        self._ledger.lanes[task.worker].deaths_in_a_row = 0
-        return True
+        is_within_cap = len({*fatal, position} - {WHOLE_BATCH}) <= cap
+        return cap > 0 and fatal.count(position) < chances and is_within_cap
 
-    def after_death(self, worker: int, label: str, pid: int | None, death: Death) -> None:
-        self._warn(worker)
-        job, lane, earlier = self._job, self._ledger.lanes[worker], self._cases.pop(worker, None)
-        deadlocked_twice = death.deadlocked and lane.deadlocked
-        task = self._ledger.record_death(worker, death)
-        if task is None and death.task not in (STARTING, RESUMING):
-            death = dataclasses.replace(death, task=IDLE)
-        indices = pickle.loads(task.request.indices) if task else None
-        place = describe_place(job, death.task, death.position, indices)
-        story, opening = f"{label} {death.cause} {place}.", headline(pid, death)
+    def _explain_loss(self, task: Task) -> str:
+        causes = " or ".join(dict.fromkeys(death.cause for death in task.deaths))
+        count = len(task.deaths)
+        attempts = "its only attempt" if count == 1 else f"each of {count} attempts"
+        return f"{causes} {self._place(task.number, _common_position(task))}, on {attempts}"
+
+    def after_death(self, worker: Worker, death: Death, task: Task | None) -> Decision:
+        """The ledger has counted the death. ``task`` is the one that it cut short, if any."""
+        self._warn(worker.id)
+        lane, earlier = self._ledger.lanes[worker.id], self._takeovers.pop(worker.id, _Takeover())
+        place = self._place(death.task if task else min(death.task, IDLE), death.position)
+        summary = f"{worker.label} {death.cause} {place}."
+        opening, retries = _torchs_opening(worker.child.pid, death), self._job.options.max_retries
         if not death.has_unwound:
-            self._stats._last_death = story
+            self._stats._last_death = summary
+        out_of_retries = task is not None and len(task.deaths) > retries
         failed_start = death.task == STARTING and (death.exitcode or 0) > 0
-        limit = _FAILED_STARTS if failed_start else 2 * (job.options.max_retries + 1)
-        out_of_retries = task is not None and len(task.deaths) > job.options.max_retries
-        if deadlocked_twice or (death.deadlocked and out_of_retries):
-            lane.given_up = self._lost(story + f" {_FORK_DEADLOCK}" * self._forks, death.stack)
-        elif task and out_of_retries and not self._condemn(task):
-            story = explain_lost_batch(job, task.deaths, indices)
-            self._ledger.settle(worker, self._lost(f"{opening}{label} {story}.", death.stack))
-        elif lane.deaths_in_a_row >= limit:
+        decision = Decision()
+        if death.deadlocked and (lane.deadlocks > 1 or out_of_retries):
+            reason = f"{summary} {_FORK_DEADLOCK}" if self._forks else summary
+            return Decision(give_up=with_stack(reason, death.stack))
+        if task and out_of_retries:
+            if not self._may_substitute(task):
+                reason = f"{opening}{worker.label} {self._explain_loss(task)}."
+                return Decision(lose_batch=with_stack(reason, death.stack))
+            decision = Decision(substitute=_common_position(task))
+        elif lane.deaths_in_a_row >= (_FAILED_STARTS if failed_start else 2 * (retries + 1)):
             count = f"It has died {lane.deaths_in_a_row} times in a row without finishing a batch."
-            lane.given_up = self._lost(f"{opening}{story} {count}", death.stack)
-        else:
-            afresh = " from a new fork of the trainer as it is now," * (
-                death.deadlocked and self._forks
-            )
-            warning = f"{story} Replacing it{afresh} and redoing its work."
-            attempt = earlier.attempt if earlier else 0
-            attempt += death.task == RESUMING and not job.iterable  # which skips the canary
-            doubt = earlier.doubt if earlier else ""
-            self._cases[worker] = _Case(label, story, warning, death.stack, attempt, doubt=doubt)
-            if not lane.owed:  # no replacement is needed yet
-                self._warn(worker)
+            return Decision(give_up=with_stack(f"{opening}{summary} {count}", death.stack))
+        is_afresh = death.deadlocked and self._forks
+        afresh = " from a new fork of the trainer as it is now," if is_afresh else ""
+        warning = f"{summary} Replacing it{afresh} and redoing its work."
+        takeover = self._takeovers[worker.id] = _Takeover(
+            worker.label, summary, warning, death.stack
+        )
+        takeover.attempt, takeover.interim_note = earlier.attempt, earlier.interim_note
+        takeover.was_fatal = earlier.was_fatal or death.task == RESUMING
+        if not lane.owed:  # no replacement is needed yet
+            self._warn(worker.id)
+        return decision
 
-    def give_up_on_lock(self, worker: int, label: str, death: Death) -> None:
+    def after_abandoned_lock(self, worker: Worker, death: Death) -> Decision:
         """A replacement would wait for the same lock, and what it guards may be half changed."""
-        self._warn(worker)
-        self._cases.pop(worker, None)
-        task = self._ledger.tasks.get(death.task)
-        indices = pickle.loads(task.request.indices) if task else None
-        phase = death.task if task else min(death.task, IDLE)
-        place = describe_place(self._job, phase, death.position, indices)
-        reason = f"{label} {death.cause} {place}. Earlier, {self._stats._last_death} {_HELD_LOCK}"
-        self._ledger.lanes[worker].given_up = self._lost(reason, death.stack)
+        self._warn(worker.id)
+        self._takeovers.pop(worker.id, None)
+        summary = f"{worker.label} {death.cause} {self._place(death.task, death.position)}."
+        reason = f"{summary} Earlier, {self._stats._last_death} {_HELD_LOCK}"
+        return Decision(give_up=with_stack(reason, death.stack))
 
-    def after_resuming(self, worker: int, label: str, ready: messages.Ready) -> None:
-        case = self._cases.setdefault(worker, _Case(label, f"{label} was restarted.", "", ""))
-        if ready.verdict == messages.TRY_AGAIN:
-            case.attempt += 1
-            return
-        if ready.verdict == messages.TRY_REPLAY:
-            case.replays, case.doubt = True, ready.note
-            return
-        if ready.verdict == messages.RESUMED_UNCHECKED:
-            case.doubt = ready.note
-            return
+    def after_resuming(self, worker: Worker, ready: messages.Ready) -> Decision:
+        restarted = _Takeover(worker.label, f"{worker.label} was restarted.")
+        takeover = self._takeovers.setdefault(worker.id, restarted)
         if ready.verdict == messages.GIVE_UP:
-            self._ledger.lanes[worker].given_up = self._lost(f"{case.story} {ready.note}")
+            return Decision(give_up=f"{self._takeovers.pop(worker.id).summary} {ready.note}")
+        if ready.verdict == messages.RESUMED:
+            self._conclude(worker.id, ready.note)
+        elif ready.verdict == messages.TRY_AGAIN:
+            takeover.attempt += 1
         else:
-            if ready.note:
-                case.warning = f"{case.warning or f'{case.label} has been replaced.'} {ready.note}"
-            self._warn(worker)
-        del self._cases[worker]
+            takeover.replays |= ready.verdict == messages.TRY_REPLAY
+            takeover.interim_note = ready.note
+        return Decision()
 
-    def _warn(self, worker: int) -> None:
-        if (case := self._cases.get(worker)) and case.warning:
-            text, case.warning, case.stack = with_stack(case.warning, case.stack), "", ""
+    def _conclude(self, worker_id: int, note: str) -> None:
+        takeover = self._takeovers[worker_id]
+        if note:
+            opening = takeover.warning or f"{takeover.label} has been replaced."
+            takeover.warning = f"{opening} {note}"
+        self._warn(worker_id)
+        del self._takeovers[worker_id]
+
+    def _warn(self, worker_id: int) -> None:
+        if (takeover := self._takeovers.get(worker_id)) and takeover.warning:
+            text = with_stack(takeover.warning, takeover.stack)
+            takeover.warning = takeover.stack = ""
             log.warning("%s", text)
 
     def note_waiting(self, seconds: float) -> None:
-        for worker, case in self._cases.items():
-            case.waited += seconds
-            if case.waited >= _WARNING_DELAY_SECONDS:
-                self._warn(worker)
+        for worker_id, takeover in self._takeovers.items():
+            takeover.waited += seconds
+            if takeover.waited >= _WARNING_DELAY_SECONDS:
+                self._warn(worker_id)
 
     def flush(self) -> None:
-        for worker, case in list(self._cases.items()):
-            self.after_resuming(worker, case.label, messages.Ready(messages.RESUMED, case.doubt))
+        for worker_id, takeover in list(self._takeovers.items()):
+            self._conclude(worker_id, takeover.interim_note)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from loaderproof.linux import sockets
 from loaderproof.loader.stats import log
 from loaderproof.loader.trainer.pool import Worker
+from loaderproof.loader.transport.status_page import IDLE
 
 GRACE_SECONDS = 5.0  # torch waits so long for each worker in turn
 _UNWIND_SECONDS = 0.5
@@ -69,7 +70,8 @@ class Shutdown:
         places = {
             worker: (self._describe_place(worker), waited)
             for worker in workers
-            if (waited := now - (worker.dismissed_at or now)) >= _SLICE_SECONDS or worker.is_busy
+            if (waited := now - (worker.dismissed_at or now)) >= _SLICE_SECONDS
+            or (worker.listens and worker.task != IDLE)
         }
         try:
             self.interrupt(workers)

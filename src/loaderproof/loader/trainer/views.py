@@ -1,9 +1,9 @@
-"""The engine in the shapes of torch's private attributes, for scripts that read those."""
+"""Stand-ins for the processes, queues and counters of torch's iterator, which scripts read."""
 
 import dataclasses
 import time
+import types
 from collections.abc import Callable
-from typing import Any
 
 from loaderproof.linux import lifeline, sockets
 from loaderproof.loader.launch.launcher import NEWS_SECONDS
@@ -51,7 +51,7 @@ class ProcessView:
 
 @dataclasses.dataclass(frozen=True)
 class QueueView:
-    """It can be measured and closed, but holds nothing."""
+    """It has a size and can be closed, but nothing can be taken from it."""
 
     qsize: Callable[[], int]
 
@@ -68,49 +68,45 @@ class QueueView:
 
 
 @dataclasses.dataclass(frozen=True)
-class EventView:
-    is_set: Callable[[], bool]
-    set: Callable[[], None]
+class EngineView:
+    """``compat`` offers each method's result under torch's name for it."""
 
+    engine: Engine
 
-class _Read:
-    """Not a property, so that a script can still assign to the name."""
+    def processes(self) -> list[ProcessView]:
+        with self.engine.lock:
+            return list(map(ProcessView, self.engine.pool.latest.values()))
 
-    def __init__(self, read: Callable[[Engine], Any]) -> None:
-        self._read = read
+    def result_queue(self) -> QueueView:
+        return QueueView(lambda: sum(bool(task.outcome) for task in self.engine.undelivered()))
 
-    def __get__(self, iterator: Any, kind: type | None = None) -> Any:
-        return self if iterator is None else self._read(iterator._engine)
+    def order_queues(self) -> list[QueueView]:
+        return [QueueView(lambda lane=lane: len(lane.owed)) for lane in self.engine.ledger.lanes]  # type: ignore[misc]
 
+    def closing_event(self) -> object:
+        return types.SimpleNamespace(is_set=self.is_closed, set=self.engine.dismiss)
 
-def _processes(engine: Engine) -> list[ProcessView]:
-    with engine.lock:
-        return list(map(ProcessView, engine.pool.latest.values()))
+    def is_closed(self) -> bool:
+        return self.engine.closed
 
+    def is_open(self) -> bool:
+        return not self.engine.closed
 
-def _ready(engine: Engine) -> QueueView:
-    return QueueView(lambda: sum(task.outcome is not None for task in engine.undelivered()))
+    def is_active_by_worker(self) -> list[bool]:
+        return [self.is_open() and not lane.ended for lane in self.engine.ledger.lanes]
 
+    def undelivered_by_worker(self) -> list[int]:
+        return [lane.undelivered for lane in self.engine.ledger.lanes]
 
-def _owed(engine: Engine) -> list[QueueView]:
-    return [QueueView(lambda lane=lane: len(lane.owed)) for lane in engine.ledger.lanes]  # type: ignore[misc]
+    def undelivered(self) -> int:
+        return len(self.engine.undelivered())
 
+    def issued(self) -> int:
+        return self.engine.ledger.issued_in_epoch
 
-class TorchAttributes:
-    _workers = _Read(_processes)
-    _data_queue = _worker_result_queue = _Read(_ready)
-    _index_queues = _Read(_owed)
-    _workers_done_event = _Read(lambda engine: EventView(lambda: engine.closed, engine.dismiss))
-    _shutdown = _Read(lambda engine: engine.closed)
-    _worker_pids_set = _Read(lambda engine: not engine.closed)
-    _workers_status = _Read(lambda e: [not (e.closed or lane.ended) for lane in e.ledger.lanes])
-    _workers_num_tasks = _Read(lambda engine: [lane.undelivered for lane in engine.ledger.lanes])
-    _tasks_outstanding = _Read(lambda engine: len(engine.undelivered()))
-    _send_idx = _Read(lambda engine: engine.ledger.issued_in_epoch)
-    _rcvd_idx = _Read(lambda engine: engine.ledger.issued_in_epoch - len(engine.undelivered()))
-    _task_info = _Read(
-        lambda engine: {
-            task.number - engine.ledger.first_of_epoch: (task.worker,)
-            for task in engine.undelivered()
-        }
-    )
+    def delivered(self) -> int:
+        return self.issued() - self.undelivered()
+
+    def worker_by_task(self) -> dict[int, tuple[int]]:
+        first = self.engine.ledger.first_of_epoch
+        return {task.number - first: (task.worker,) for task in self.engine.undelivered()}

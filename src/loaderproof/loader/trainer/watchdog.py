@@ -17,7 +17,7 @@ from loaderproof.linux.procfs import ProcFS
 from loaderproof.loader.stats import Stats, log
 from loaderproof.loader.trainer.deaths import Death, with_stack
 from loaderproof.loader.trainer.pool import Pool, Worker
-from loaderproof.loader.transport.status_page import AWAITS_DROPPED_THREAD, LISTENS, POSITION, TASK
+from loaderproof.loader.transport.status_page import AWAITS_DROPPED_THREAD
 
 # Long enough for a scheduler that stops or resumes a job one process at a time.
 _STOPPED_SECONDS = 2.0
@@ -38,8 +38,7 @@ class Trouble(enum.Enum):
     ABANDONED_LOCK = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(NamedTuple):
     """Why a living worker is to be ended, and where it was."""
 
     worker: Worker
@@ -87,9 +86,8 @@ class Watchdog:
         self._stays: dict[int, _Stay] = {}
 
     def _place_of(self, worker: Worker) -> _Place:
-        slots = worker.status
-        has_begun = self._pool.forks or bool(slots[LISTENS])
-        return _Place(worker.child, slots[TASK], slots[POSITION], has_begun)
+        has_begun = self._pool.forks or worker.listens
+        return _Place(worker.child, worker.task, worker.position, has_begun)
 
     def _present_stay(self, worker: Worker) -> _Stay | None:
         stay = self._stays.get(worker.id)

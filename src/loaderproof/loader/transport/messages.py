@@ -11,29 +11,8 @@ _ONLY_INT = {int}
 BATCH, ERROR, END = range(3)  # what a parcel holds; at a stream's end, nothing
 RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, TRY_REPLAY, GIVE_UP = range(5)
 
-
-class Start(NamedTuple):
-    """Follows the launcher's preface, if any. A worker that is no fork gets its job next."""
-
-    iterable: bool
-    use_slabs: bool
-    is_replacement: bool
-    checkpoint: dict[str, bytes]  # all the changes in its predecessors' results
-    epoch: int
-    attempt: int  # at resuming
-    history_length: int  # the requests that its predecessors answered, or 0 if they were not kept
-    history: "tuple[Request, ...]"  # only after TRY_REPLAY
-
-
-class Ready(NamedTuple):
-    """A replacement's first report. After RESUMED_UNCHECKED another follows later."""
-
-    verdict: int
-    note: str  # for the user
-
-    @property
-    def carries_on(self) -> bool:
-        return self.verdict in (RESUMED, RESUMED_UNCHECKED)
+State = dict[str, bytes]  # a source's, as named pickles; each answer has those that changed
+Region = bytes | tuple[int, int]  # the bytes themselves, or a slab and how much of it
 
 
 class Request(NamedTuple):
@@ -43,14 +22,43 @@ class Request(NamedTuple):
     epoch: int = 0
     seed: int | None = None  # a DataPipe's, from its second epoch on
     spares: bytes | None = None  # other indices, from which substitutes may be taken
-    condemned: tuple[int, ...] = ()  # positions whose samples kept killing workers
+    fatal: tuple[int, ...] = ()  # positions whose samples kept killing workers
+
+
+class Resume(NamedTuple):
+    """Where a replacement is to carry on, and what earlier replacements have found out."""
+
+    state: State
+    epoch: int
+    attempt: int  # how many answered TRY_AGAIN
+    was_fatal: bool  # one died while it resumed
+    history_length: int  # the requests that were answered, or 0 if they were not kept
+    history: tuple[Request, ...]  # only after TRY_REPLAY
+
+
+class Start(NamedTuple):
+    """A worker's first message, after the launcher's preface and before a pickled job."""
+
+    source: Any  # the class
+    use_slabs: bool
+    resume: Resume | None
+
+
+class Ready(NamedTuple):
+    """A replacement's reply to ``Resume``. After RESUMED_UNCHECKED another follows later."""
+
+    verdict: int
+    note: str = ""  # for the user
+
+    @property
+    def carries_on(self) -> bool:
+        return self.verdict in (RESUMED, RESUMED_UNCHECKED)
 
 
 # The messages of every batch are plain tuples, which are quicker to make.
-# To a worker: a task's number, then the fields of its request.
-Order = tuple[Any, ...]
-# What a parcel holds, the parcel, changes to the checkpoint, and the samples that were replaced.
-Answer = tuple[int, bytes | tuple[int, int], dict[str, bytes], list[tuple[Any, Any, str]]]
+Order = tuple[Any, ...]  # to a worker: a task's number, then the fields of its request
+# What the parcel holds, the parcel, changes to the state, and the samples that were replaced.
+Answer = tuple[int, Region, State, list[tuple[Any, Any, str]]]
 # The numbers of the new slabs (one for each descriptor), of those lent, and of those dropped.
 SlabNews = tuple[list[int], list[int], list[int]]
 # From a worker: the answer to its oldest unanswered order and any slab news, or None and a Ready.
@@ -69,7 +77,7 @@ class _IndexPickler(pickle.Pickler):
 
 
 def freeze(indices: Any) -> bytes:
-    """A pickle of what the sampler yielded, which it may go on to change before a replay."""
+    """Pickle what the sampler yielded now, since it may change that object before a replay."""
     if type(indices) is list and set(map(type, indices)) == _ONLY_INT:
         return pickle.dumps(indices, 5)
     file = io.BytesIO()

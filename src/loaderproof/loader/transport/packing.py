@@ -20,23 +20,14 @@ import numpy as np
 import torch
 import xxhash
 
-from loaderproof.loader.transport import slabs
-from loaderproof.loader.transport.unpacking import (
-    BUFFER,
-    DTYPES,
-    STORAGE,
-    VIEW,
-    WHOLE_TENSOR,
-    Outline,
-    Region,
-    as_is,
-    memory_at,
-)
+from loaderproof.loader.transport import slabs, unpacking
+from loaderproof.loader.transport.messages import Region
+from loaderproof.loader.transport.unpacking import Outline
 
 _SMALL_STORAGE = 4096
 _SMALL_ARRAY = 1000  # NumPy unpickles one of up to this many bytes into memory of its own
 _PLACEHOLDER = pickle.PickleBuffer(bytearray())
-DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(unpacking.DTYPES)}
 _NO_LAYOUT = (None, None, None, None)
 
 
@@ -79,13 +70,13 @@ class _Reducers(dict[type, Any]):
         if tensor.is_conj() or tensor.is_neg():  # its memory holds other values than it does
             tensor = tensor.resolve_conj().resolve_neg()
         self.set_aside.append(tensor)
-        return as_is, (_PLACEHOLDER,)
+        return unpacking.as_is, (_PLACEHOLDER,)
 
     def _storage(self, storage: torch.UntypedStorage) -> Any:
         if storage.device.type != "cpu":
             return self._theirs[torch.UntypedStorage](storage)
         self.set_aside.append(storage)
-        return as_is, (_PLACEHOLDER,)
+        return unpacking.as_is, (_PLACEHOLDER,)
 
     @staticmethod
     def _array(array: "np.ndarray[Any, Any]") -> Any:
@@ -192,14 +183,14 @@ class Packer:
                 storage = value.untyped_storage() if type(value) is torch.Tensor else value
                 users.setdefault(id(storage), (storage, []))[1].append(position)
             else:
-                parts[position] = (BUFFER, self.add_bytes(value.raw()), *_NO_LAYOUT)
+                parts[position] = (unpacking.BUFFER, self.add_bytes(value.raw()), *_NO_LAYOUT)
         for storage, positions in users.values():
             first, size = bulk[positions[0]], storage.nbytes()
             is_whole = len(positions) == 1 and first.nbytes == size and first.is_contiguous()
             if is_whole and size:
                 region, dtype = self._add_memory(storage, 0, size), DTYPE_NUMBERS[first.dtype]
                 shape, strides = tuple(first.shape), first.stride()
-                parts[positions[0]] = (WHOLE_TENSOR, region, dtype, shape, strides, 0)
+                parts[positions[0]] = (unpacking.WHOLE_TENSOR, region, dtype, shape, strides, 0)
             else:
                 self._pack_storage(storage, positions)
 
@@ -215,7 +206,7 @@ class Packer:
         # It was collated in place. Any other storage over that slab has to get a copy.
         if hasattr(storage, "loaderproof_memory") and (slab := self._lender.lend(address)):
             return self.add_slab(slab, size)
-        return self.add_bytes(memory_at(address, size) if size else b"")
+        return self.add_bytes(unpacking.memory_at(address, size) if size else b"")
 
     def _pack_storage(self, storage: torch.UntypedStorage, positions: list[int]) -> None:
         values, size = [self._bulk[position] for position in positions], storage.nbytes()
@@ -249,6 +240,6 @@ class Packer:
             if isinstance(value, torch.Tensor):
                 offset = value.storage_offset() - start // value.element_size()
                 layout = (DTYPE_NUMBERS[value.dtype], tuple(value.shape), value.stride(), offset)
-                self._parts[position] = (VIEW, region, *layout)
+                self._parts[position] = (unpacking.VIEW, region, *layout)
             else:
-                self._parts[position] = (STORAGE, region, *_NO_LAYOUT)
+                self._parts[position] = (unpacking.STORAGE, region, *_NO_LAYOUT)

@@ -61,6 +61,12 @@ class StatusPage:
         start = worker * _SLOT_BYTES // self._slots.itemsize
         return self._slots[start : start + len(SLOTS)]
 
+    def reset(self, worker: int) -> memoryview:
+        status = self.of(worker)
+        for slot in SLOTS:
+            status[slot] = STARTING if slot == TASK else 0
+        return status
+
     def offer_stack(self) -> None:
         """Called in the worker. faulthandler works even while the GIL is stuck."""
         if self.file:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from loaderproof.loader.transport.messages import Region
 from loaderproof.loader.transport.slabs import Lease
 
-Region = bytes | tuple[int, int]  # the bytes themselves, or a slab and how much of it
 Outline = list[Any] | dict[str, Any] | tuple[int, tuple[int, ...], int] | int
 Leases = dict[int, Lease]
 # The kinds of part. A whole tensor fills its region, and nothing else refers to that.

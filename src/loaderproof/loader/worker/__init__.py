@@ -1,1 +1,12 @@
-"""The code that runs in a worker process. With ``num_workers=0`` the trainer uses ``fetching``."""
+"""The code that runs in a worker. The trainer uses only what a source has on its class."""
+
+from torch.utils.data import IterableDataset
+
+from loaderproof.loader.job import Job
+from loaderproof.loader.worker.map_source import MapSource
+from loaderproof.loader.worker.source import Source
+from loaderproof.loader.worker.stream_source import StreamSource
+
+
+def source_of(job: Job) -> type[Source]:
+    return StreamSource if isinstance(job.dataset, IterableDataset) else MapSource

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from loaderproof.loader import compat
+from loaderproof.loader.compat import workers as compat
 from loaderproof.loader.transport import slabs
 from loaderproof.loader.transport.packing import DTYPE_NUMBERS, Packer, is_plain
 from loaderproof.loader.transport.unpacking import Outline, tensor_over

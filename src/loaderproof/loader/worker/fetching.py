@@ -10,8 +10,8 @@ from typing import Any
 from torch.utils.data import Subset
 
 from loaderproof.loader.job import Job
-from loaderproof.loader.stats import Replacement
-from loaderproof.loader.transport import exceptions
+from loaderproof.loader.stats import Replacement, Stats, record_replacements
+from loaderproof.loader.transport import exceptions, status_page
 from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 
 _MAX_CANDIDATES = 10
@@ -37,16 +37,15 @@ class Fetcher:
         self._collate = collate
         self._in_bulk = job.batched and _fetches_in_bulk(job.dataset)
 
-    def fetch(self, indices: Any, spares: Any = None, condemned: Sequence[int] = ()) -> Any:
-        """``spares`` are another batch's indices; ``condemned``, positions that killed workers."""
+    def fetch(self, indices: Any, spares: Any = None, fatal: Sequence[int] = ()) -> Any:
+        """``spares`` are another batch's indices; ``fatal``, positions that killed workers."""
         job, status = self._job, self._status
         self.replaced = []
         status[POSITION] = WHOLE_BATCH
-        in_bulk = self._in_bulk
         try:
             if job.options.replace_bad_samples:
-                samples = self._fetch_mending(indices, spares, condemned, in_bulk)
-            elif in_bulk:
+                samples = self._fetch_substituting(indices, spares, fatal)
+            elif self._in_bulk:
                 samples = job.dataset.__getitems__(indices)
             elif job.batched:
                 samples, dataset = [], job.dataset
@@ -67,15 +66,13 @@ class Fetcher:
         status[POSITION] = WHOLE_BATCH
         return self._collate(samples)
 
-    def _fetch_mending(
-        self, indices: Any, spares: Any, condemned: Sequence[int], in_bulk: bool
-    ) -> Any:
-        dataset, batched = self._job.dataset, self._job.batched
-        if in_bulk and not condemned:
+    def _fetch_substituting(self, indices: Any, spares: Any, fatal: Sequence[int]) -> Any:
+        dataset, batched, in_bulk = self._job.dataset, self._job.batched, self._in_bulk
+        if in_bulk and not fatal:
             with contextlib.suppress(Exception):
                 return dataset.__getitems__(indices)
         wanted = list(indices) if batched else [indices]
-        nearby = [index for position, index in enumerate(wanted) if position not in condemned]
+        nearby = [index for position, index in enumerate(wanted) if position not in fatal]
         if spares is not None:
             nearby[:0] = spares if batched else [spares]
         fetched = []
@@ -83,16 +80,16 @@ class Fetcher:
             self._status[POSITION] = position
             if self._status[DISMISSED]:
                 raise Dismissed
-            fetched.append(self._mend(index, nearby, condemned.count(position), in_bulk))
-        if in_bulk:
+            fetched.append(self._fetch_one(index, nearby, fatal.count(position)))
+        if in_bulk:  # as a whole again, since __getitems__ may pad to the batch's longest sample
             self._status[POSITION] = WHOLE_BATCH
             return dataset.__getitems__([index for index, _ in fetched])
         return [sample for _, sample in fetched] if batched else fetched[0][1]
 
-    def _mend(self, index: Any, nearby: list[Any], deaths: int, in_bulk: bool) -> tuple[Any, Any]:
+    def _fetch_one(self, index: Any, nearby: list[Any], deaths: int) -> tuple[Any, Any]:
         """The index that was used, and its sample."""
         dataset = self._job.dataset
-        get = (lambda i: dataset.__getitems__([i])) if in_bulk else dataset.__getitem__
+        get = (lambda i: dataset.__getitems__([i])) if self._in_bulk else dataset.__getitem__
         if deaths:
             why = "keeps killing or stalling its worker"
             failure: Exception = RuntimeError(
@@ -114,8 +111,31 @@ class Fetcher:
 
     def _candidates(self, index: Any, nearby: list[Any]) -> Iterator[Any]:
         choice = random.Random(repr(index))
-        # Any other sampler may stand for a split, from which a substitute must not stray.
+        # Another sampler may select a split, so a substitute must be an index that it has given.
         pool = range(len(self._job.dataset)) if self._job.samples_everything else nearby
         for other in choice.sample(pool, min(len(pool), _MAX_CANDIDATES + 1)):
             if repr(_plain(other)) != repr(index):
                 yield other
+
+
+class InProcessFetcher:
+    """For ``num_workers=0``: the same substitutes and errors as a worker gives."""
+
+    def __init__(self, job: Job, stats: Stats) -> None:
+        self._fetcher = Fetcher(job, [0] * len(status_page.SLOTS), job.collate_fn)
+        self._job, self._stats = job, stats
+        self._previous: Any = None
+
+    def __call__(self, indices: Any) -> Any:
+        spares, self._previous = self._previous, indices
+        try:
+            batch = self._fetcher.fetch(indices, spares)
+        except StopIteration as error:
+            if self._job.drop_in:
+                exceptions.warn_of_early_end(error)
+                raise
+            place = f"in the DataLoader{exceptions.describe_sample(error)}"
+            raise exceptions.visible(error, place) from error
+        if replaced := self._fetcher.replaced:
+            record_replacements(self._stats, replaced, self._job.options.replace_bad_samples)
+        return batch

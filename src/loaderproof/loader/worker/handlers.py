@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loaderproof.linux import signals
-from loaderproof.loader import compat
+from loaderproof.loader.compat import workers as compat
 
 # Meant for the trainer, though they reach the whole group.
 _FOR_THE_TRAINER = {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2}
@@ -82,7 +82,7 @@ def give_children_torchs_sigterm() -> None:
     actions = {number: signals.save_action(number) for number in (signal.SIGTERM, *_CRASHES)}
     _set_aside(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
     with signals.blocked(actions):
-        compat.set_worker_signal_handlers()
+        compat.set_signal_handlers()
         _replaced[signal.SIGTERM].action = signals.save_action(signal.SIGTERM)
         for number, action in actions.items():
             signals.restore_action(number, action)

@@ -10,88 +10,61 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 
 from loaderproof.linux import lifeline, openmp, sockets
-from loaderproof.loader import compat
+from loaderproof.loader.compat import workers as compat
 from loaderproof.loader.job import Job
 from loaderproof.loader.transport import messages, status_page
 from loaderproof.loader.transport.channel import Channel
-from loaderproof.loader.transport.status_page import (
-    DISMISSED,
-    IDLE,
-    POSITION,
-    RESUMING,
-    TASK,
-    WHOLE_BATCH,
-    StatusPage,
-)
+from loaderproof.loader.transport.status_page import DISMISSED, IDLE, POSITION, TASK, WHOLE_BATCH
 from loaderproof.loader.worker import dropped_threads, handlers
-from loaderproof.loader.worker.map_source import MapSource
 from loaderproof.loader.worker.producing import END, Producer
-from loaderproof.loader.worker.stream_source import StreamSource
+from loaderproof.loader.worker.source import Source
 
 _MAX_UNCHECKED_BATCHES = 16
 
+GetJob = Callable[[Channel], Job]
 
-class _Unusable:
-    """In place of a dataset that could not be set up. A stream of errors would never end."""
 
-    def __init__(self, producer: Producer, error: BaseException, iterable: bool) -> None:
-        self._producer = producer
-        self._error = error
-        self._iterable = iterable
-        self._told_in = -1
+class _FailedSource(Source):
+    """Answers each request with the error that setting up the dataset raised."""
 
-    def resume(self, start: messages.Start) -> messages.Ready:
-        return messages.Ready(messages.RESUMED, "")
+    def __init__(self, producer: Producer, error: BaseException, once_an_epoch: bool) -> None:
+        self._producer, self._error, self._once_an_epoch = producer, error, once_an_epoch
+        self._epoch = -1
 
     def answer(self, request: messages.Request) -> messages.Answer:
-        is_over, self._told_in = self._iterable and self._told_in == request.epoch, request.epoch
+        is_over, self._epoch = self._once_an_epoch and self._epoch == request.epoch, request.epoch
         product = END if is_over else self._producer.failure(self._error)
         return product.kind, product.parcel, {}, []
 
 
 class _Worker:
     def __init__(
-        self,
-        get_job: Callable[[Channel], Job],
-        worker_id: int,
-        channel: Channel,
-        status: memoryview,
+        self, get_job: GetJob, worker_id: int, channel: Channel, status: memoryview
     ) -> None:
-        self._channel = channel
-        self._status = status
-        start: messages.Start = channel.receive()
-        self._start = start
-        self._producer = Producer(worker_id, start.use_slabs)
-        self._source: MapSource | StreamSource | _Unusable
-        pid = os.getpid()
+        self._channel, self._status = channel, status
+        source, use_slabs, self._resume = channel.receive()
+        self._producer, pid = Producer(worker_id, use_slabs), os.getpid()
         try:
             job = get_job(channel)
             compat.become_worker(job, worker_id)
             if job.init_fn is not None:
                 job.init_fn(worker_id)
-            self._producer.passes_on_stop = job.drop_in and not job.iterable
-            self._source = (StreamSource if job.iterable else MapSource)(
-                job, self._producer, status
-            )
+            self.source: Source = source(job, self._producer, status)
         except BaseException as error:
-            if os.getpid() != pid:  # the sys.exit() of a helper that worker_init_fn forked
+            if os.getpid() != pid:  # the sys.exit() of a process that worker_init_fn forked
                 raise
-            self._source = _Unusable(self._producer, error, start.iterable)
+            # A source that must run out for the epoch to end can't give errors for ever.
+            self.source = _FailedSource(self._producer, error, source.can_run_out)
 
     def serve(self) -> None:
-        if self._start.is_replacement:
+        if self._resume:
             self._take_over()
         while True:
             self._serve_one()
 
-    def close(self) -> None:
-        """Drop the stream's iterator, so that a generator's ``finally`` runs."""
-        if isinstance(self._source, StreamSource):
-            self._source.close()
-
     def _take_over(self) -> None:
-        self._status[TASK] = RESUMING
-        ready = self._source.resume(self._start)
+        self._status[TASK] = status_page.RESUMING
+        ready = self.source.resume(self._resume)
         self._channel.send((None, ready))
         while not ready.carries_on:
             self._channel.receive()  # until the trainer ends this worker
@@ -99,16 +72,15 @@ class _Worker:
             self._catch_up_and_check()
 
     def _catch_up_and_check(self) -> None:
-        """The check waits for a moment with nothing else to do, but not for long."""
+        """Serve until no order is waiting, or for a few batches at most, and then check."""
         self._serve_one()
         for _ in range(_MAX_UNCHECKED_BATCHES - 1):
             if not self._channel.has_more():
                 break
             self._serve_one()
         if not self._channel.hung_up:
-            assert isinstance(self._source, MapSource)
-            self._status[TASK] = RESUMING
-            self._channel.send((None, self._source.check()))
+            self._status[TASK] = status_page.RESUMING
+            self._channel.send((None, self.source.check()))
 
     def _serve_one(self) -> None:
         status, producer = self._status, self._producer
@@ -119,7 +91,7 @@ class _Worker:
         status[TASK] = order[0]
         if status[DISMISSED]:
             raise status_page.Dismissed
-        answer = self._source.answer(tuple.__new__(messages.Request, order[1:]))
+        answer = self.source.answer(tuple.__new__(messages.Request, order[1:]))
         news, descriptors = lender.finish_batch()
         try:
             self._channel.send((answer, news), descriptors)
@@ -142,7 +114,7 @@ def _listen(status: memoryview, dropped: Sequence[threading.Thread]) -> None:
             return
         if status[DISMISSED]:
             raise status_page.Dismissed
-        with contextlib.suppress(Exception):  # it would pass for the sample's own
+        with contextlib.suppress(Exception):  # it would seem to come from the sample
             if frame and dropped_threads.awaits_dropped_thread(frame, dropped):
                 status[status_page.AWAITS_DROPPED_THREAD] = True
 
@@ -152,11 +124,11 @@ def _listen(status: memoryview, dropped: Sequence[threading.Thread]) -> None:
 
 
 def run(
-    get_job: Callable[[Channel], Job],
+    get_job: GetJob,
     worker_id: int,
     channel: Channel,
     line: socket.socket,
-    page: StatusPage,
+    page: status_page.StatusPage,
     signals: handlers.TrainerSignals,
     dropped: Sequence[threading.Thread] = (),
 ) -> None:
@@ -177,5 +149,5 @@ def run(
         pass
     status[TASK] = IDLE
     if worker:
-        worker.close()
+        worker.source.close()
     sockets.leave_to_exit(line)  # its hang-up tells the trainer that the process is gone

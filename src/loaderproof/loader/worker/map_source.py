@@ -1,8 +1,8 @@
-"""A worker's side of a map-style dataset, and how a replacement takes over.
+"""The source for a map-style dataset.
 
-Each result carries the random state that it changed, and the replacement restores that. To learn
-whether that was all that mattered, it makes a recent batch again: the canary. A slow canary waits
-until the lost work has been redone, so that the trainer does not wait for both.
+Its state is that of the random generators, which a replacement restores. To learn whether that was
+all that mattered, the replacement makes a recent batch again: the canary. A slow canary waits until
+the lost work has been redone, so that the trainer does not wait for both.
 
 If a quick canary comes out different, the dataset has other state. A further replacement then makes
 all of the worker's batches again, if that is quick too, which brings any such state up to date.
@@ -16,12 +16,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from loaderproof.loader.job import Job
-from loaderproof.loader.transport import messages
+from loaderproof.loader.transport import exceptions, messages
+from loaderproof.loader.transport.status_page import WHOLE_BATCH
 from loaderproof.loader.worker import collating
-from loaderproof.loader.worker.fetching import Fetcher
+from loaderproof.loader.worker.fetching import Fetcher, InProcessFetcher
 from loaderproof.loader.worker.producing import Producer
 from loaderproof.loader.worker.random_state import RandomState
 from loaderproof.loader.worker.rationing import Ration
+from loaderproof.loader.worker.source import Source
 
 _CANARY, _FIRST_CANARY = "canary", "first canary"
 # The first batch can't show state that builds up in the dataset, so the second is one too.
@@ -42,7 +44,7 @@ _REPLAYED = (
     "were made again. The first and a recent one were compared, and came out the same. Samples "
     "that depend on the time or the process may still differ."
 )
-UNCHECKED = _INEXACT.format("loading ended before an earlier batch could be made again")
+_UNCHECKED = _INEXACT.format("loading ended before an earlier batch could be made again")
 _DIFFERENT = _INEXACT.format(
     "an earlier batch came out different when it was made again, so the dataset has other state "
     "or randomness than the generators that were restored"
@@ -54,15 +56,26 @@ _NO_BATCH = _INEXACT.format("it had made no batch that could be compared")
 
 class _Canary(NamedTuple):
     request: messages.Request
-    random_before: dict[str, bytes]
+    random_before: messages.State
     digest: int
     batches_before: int  # that its worker had made
     seconds: float
 
 
-class MapSource:
+class MapSource(Source):
+    can_substitute = replays_requests = True
+
+    @staticmethod
+    def describe_place(job: Job, indices: Any, position: int) -> str:
+        if position == WHOLE_BATCH:
+            return f"while preparing the batch of indices {exceptions.describe_value(indices)}"
+        return exceptions.describe_index(list(indices)[position] if job.batched else indices)
+
+    fetch_in_process = staticmethod(InProcessFetcher)
+
     def __init__(self, job: Job, producer: Producer, status: memoryview) -> None:
         self._producer = producer
+        producer.passes_on_stop = job.drop_in
         self._fetcher = Fetcher(job, status, collating.in_place_of(job.collate_fn))
         self._random = RandomState(job.dataset, job.collate_fn)
         self._batches = self._next_canary = 0
@@ -72,7 +85,7 @@ class MapSource:
 
     def _fetch(self, request: messages.Request) -> Any:
         spares = pickle.loads(request.spares) if request.spares else None
-        return self._fetcher.fetch(pickle.loads(request.indices), spares, request.condemned)
+        return self._fetcher.fetch(pickle.loads(request.indices), spares, request.fatal)
 
     def answer(self, request: messages.Request) -> messages.Answer:
         self._batches += 1
@@ -90,7 +103,7 @@ class MapSource:
         self._random.search()  # a dataset may make its generators on first use
         changes = self._random.changes()
         if kind == messages.BATCH:
-            if not self._unchecked:  # which a further replacement would have to check
+            if not self._unchecked:  # or a further replacement would skip the pending check
                 canary = _Canary(request, before, digest, self._batches - 1, produced - began)
                 changes[_CANARY] = pickle.dumps(canary)
                 if not self._has_first_canary:
@@ -101,7 +114,8 @@ class MapSource:
 
     def _repeats(self, canary: _Canary) -> bool:
         rehearse = functools.partial(self._producer.rehearse, self._fetch, canary.request)
-        # A hidden counter would pass by chance if it stood where it stood the first time.
+        # Make it twice if the first time creates the dataset's generators, or if a counter in the
+        # dataset would happen to stand where it stood for the canary.
         if not self._random.restore(canary.random_before) or (
             0 < self._batches == canary.batches_before
         ):
@@ -110,7 +124,7 @@ class MapSource:
         return rehearse().digest == canary.digest
 
     def _replays_alike(self, history: Sequence[messages.Request], canaries: list[_Canary]) -> bool:
-        """It stops at the first difference, which a dataset that never repeats shows at once."""
+        """Make the batches again, and stop as soon as a canary among them comes out different."""
         expected = {(canary.request, canary.digest) for canary in canaries}
         remaining = collections.Counter(history)  # a sampler may repeat itself
         for request in history:
@@ -120,17 +134,17 @@ class MapSource:
                 return False
         return True
 
-    def resume(self, start: messages.Start) -> messages.Ready:
-        states = dict(start.checkpoint)
+    def resume(self, resume: messages.Resume) -> messages.Ready:
+        states = dict(resume.state)
         canaries = [pickle.loads(states.pop(k)) for k in (_FIRST_CANARY, _CANARY) if k in states]
         self._has_first_canary = bool(canaries)
         if not canaries:
             note = _NO_BATCH if states else ""  # with no state, it starts as its predecessor did
-        elif start.attempt:
+        elif resume.was_fatal:
             note = _FATAL
-        elif start.history:
-            is_alike = self._replays_alike(start.history, canaries)
-            note = _REPLAYED.format(len(start.history)) if is_alike else _DIFFERENT
+        elif resume.history:
+            is_alike = self._replays_alike(resume.history, canaries)
+            note = _REPLAYED.format(len(resume.history)) if is_alike else _DIFFERENT
         else:
             canary: _Canary = canaries[-1]
             # It can't wait if it has to make the dataset's generators, or if it is the first batch:
@@ -138,9 +152,9 @@ class MapSource:
             can_wait = canary.seconds > _QUICK_CANARY_SECONDS and canary.batches_before
             if can_wait and self._random.restore(states):
                 self._unchecked = canary
-                return messages.Ready(messages.RESUMED_UNCHECKED, UNCHECKED)
+                return messages.Ready(messages.RESUMED_UNCHECKED, _UNCHECKED)
             note = _RESTORED if self._repeats(canary) else _DIFFERENT
-            replay_seconds = start.history_length * canary.seconds
+            replay_seconds = resume.history_length * canary.seconds
             if note == _DIFFERENT and 0 < replay_seconds < _MAX_REPLAY_SECONDS:
                 return messages.Ready(messages.TRY_REPLAY, note)
         if not self._random.restore(states) and note not in (_DIFFERENT, _FATAL):
@@ -148,7 +162,6 @@ class MapSource:
         return messages.Ready(messages.RESUMED, note)
 
     def check(self) -> messages.Ready:
-        """Follows ``RESUMED_UNCHECKED``, between two batches."""
         canary, self._unchecked = self._unchecked, None
         assert canary is not None
         states = dict(self._random.latest)

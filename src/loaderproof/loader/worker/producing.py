@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from loaderproof.loader.transport import exceptions, messages, slabs
+from loaderproof.loader.transport.messages import Region
 from loaderproof.loader.transport.packing import Packer
 from loaderproof.loader.transport.status_page import Dismissed
-from loaderproof.loader.transport.unpacking import Region
 from loaderproof.loader.worker.collating import Collator
 
 

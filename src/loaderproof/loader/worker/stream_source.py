@@ -1,9 +1,10 @@
-"""A worker's side of an IterableDataset, and how a replacement finds its place in the stream.
+"""The source for an IterableDataset.
 
-A lap is one worker's pass over its stream in one epoch. The worker keeps a digest of each lap so
-far. A replacement goes back to some earlier point, runs forward to where its predecessor was, and
-carries on only if the digest is the same. If not, its dataset is spoilt, and the next replacement
-tries the next plan.
+A lap is one worker's pass over its stream in one epoch. The state is a checksum of each lap so far,
+the random generators at the last lap's start, and snapshots if the dataset has a ``state_dict``.
+A replacement goes back to some earlier point, runs forward to where its predecessor was, and
+carries on only if the checksum is the same. If not, it has used up its copy of the dataset, so a
+further replacement tries the next plan.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 import xxhash
 
-from loaderproof.loader import compat
+from loaderproof.loader.compat import workers as compat
 from loaderproof.loader.job import Job
 from loaderproof.loader.transport import exceptions, messages
 from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
@@ -24,6 +25,7 @@ from loaderproof.loader.worker import collating
 from loaderproof.loader.worker.producing import END, EndOfStream, Producer, Product
 from loaderproof.loader.worker.random_state import RandomState
 from loaderproof.loader.worker.rationing import Ration
+from loaderproof.loader.worker.source import Source
 
 _CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
 _SNAPSHOT_SHARE = 0.05
@@ -71,7 +73,7 @@ class _Lap(NamedTuple):
 class _Snapshot(NamedTuple):
     number: int  # of the lap
     lap: _Lap
-    random: dict[str, bytes]
+    random: messages.State
     states: bytes  # the dataset's and its iterator's, pickled
 
 
@@ -80,7 +82,15 @@ def _is_stateful(value: object) -> bool:
     return has_both and not isinstance(value, torch.nn.Module)  # whose state is its weights
 
 
-class StreamSource:
+class StreamSource(Source):
+    can_run_out = True
+    shares_file_offsets = True  # the workers may be meant to each read what comes next
+
+    @staticmethod
+    def describe_place(job: Job, indices: Any, position: int) -> str:
+        is_whole = position == WHOLE_BATCH
+        return "while preparing a batch" if is_whole else f"in sample {position} of its stream"
+
     def __init__(self, job: Job, producer: Producer, status: memoryview) -> None:
         self._job = job
         self._producer = producer
@@ -99,11 +109,11 @@ class StreamSource:
         self._fetched = 0  # samples that the lap does not count yet
 
     def close(self) -> None:
-        self._iterator = None
+        self._iterator = None  # so that a generator's ``finally`` runs
 
     def _open(self) -> Iterator[Any]:
         if self._iterator is None:
-            self._iterator = iter(())  # for good, if the dataset refuses
+            self._iterator = iter(())  # which stays if the dataset's __iter__ raises
             if self._lap.seed is not None:
                 compat.seed_datapipe(self._job.dataset, self._lap.seed)
             self._iterator = iter(self._job.dataset)
@@ -115,7 +125,7 @@ class StreamSource:
         iterator, size, status = self._open(), job.batch_size or 1, self._status
         first = self._lap.samples
         try:
-            for status[POSITION] in range(first, first + size * (not self._exhausted)):
+            for status[POSITION] in () if self._exhausted else range(first, first + size):
                 if status[DISMISSED]:
                     raise Dismissed
                 samples.append(next(iterator))
@@ -142,7 +152,7 @@ class StreamSource:
         self._lap = _Lap(lap.epoch, lap.seed, samples, lap.batches + 1, first, digest)
         self._ended = product.kind == messages.END
 
-    def _random_state(self) -> dict[str, bytes]:
+    def _random_state(self) -> messages.State:
         self._random.changes()
         return self._random.latest
 
@@ -189,7 +199,7 @@ class StreamSource:
         is_same, self._lap = self._lap.digest == goal.digest, goal
         return is_same or not verify
 
-    def _replay(self, laps: list[_Lap], random_state: dict[str, bytes]) -> bool:
+    def _replay(self, laps: list[_Lap], random_state: messages.State) -> bool:
         self._random.restore(random_state)
         for lap in laps:
             self._begin(_Lap(lap.epoch, lap.seed))
@@ -211,15 +221,15 @@ class StreamSource:
         self._random.restore(snapshot.random)
         return self._run_up_to(goal, verify=verify)
 
-    def _start_afresh(self, random_state: dict[str, bytes]) -> bool:
+    def _start_afresh(self, random_state: messages.State) -> bool:
         self._random.restore(random_state)  # or it would draw what its first epoch drew
         return True
 
-    def _plans(self, start: messages.Start, laps: list[_Lap]) -> list[_Plan]:
-        """The best first."""
+    def _plans(self, resume: messages.Resume, laps: list[_Lap]) -> list[_Plan]:
+        """The ways to resume, the most exact and quickest first."""
         last, plan = laps[-1], functools.partial
-        at_start = pickle.loads(start.checkpoint["random at the lap's start"])
-        saved = [pickle.loads(v) for k, v in start.checkpoint.items() if k.startswith("snapshot ")]
+        at_start = pickle.loads(resume.state["random at the lap's start"])
+        saved = [pickle.loads(v) for k, v in resume.state.items() if k.startswith("snapshot ")]
         snapshots = sorted((s for s in saved if s.number == self._number), key=lambda s: s.lap)
         checkable = [s for s in snapshots if s.lap.batches < last.batches]
         plans: list[_Plan] = [
@@ -229,26 +239,26 @@ class StreamSource:
         plans.append((plan(self._replay, [last], at_start), caveat))
         if len(laps) > 1:  # the dataset may count its epochs
             plans.append((plan(self._replay, laps, {}), _REPLAYED))
-        if last.epoch != start.epoch:
+        if last.epoch != resume.epoch:
             return [*plans, (plan(self._start_afresh, at_start), _NEW_COPY)]
         plans += [(plan(self._load, s, last, verify=False), _TRUSTED) for s in snapshots[-1:]]
         if self._job.options.restart_streams:
             plans.append((plan(self._start_afresh, at_start), _RESTARTED))
         return plans
 
-    def resume(self, start: messages.Start) -> messages.Ready:
+    def resume(self, resume: messages.Resume) -> messages.Ready:
         laps: list[_Lap] = []
-        while record := start.checkpoint.get(f"lap {len(laps)}"):
+        while record := resume.state.get(f"lap {len(laps)}"):
             laps.append(_Lap(*pickle.loads(record)))
         if not laps:
             return messages.Ready(
                 messages.RESUMED, "It had delivered nothing, so its stream starts again."
             )
         self._number = len(laps) - 1
-        plans = self._plans(start, laps)
-        attempt, caveat = plans[min(start.attempt, len(plans) - 1)]
+        plans = self._plans(resume, laps)
+        attempt, caveat = plans[min(resume.attempt, len(plans) - 1)]
         if attempt():
             return messages.Ready(messages.RESUMED, caveat)
-        if start.attempt + 1 < len(plans):
-            return messages.Ready(messages.TRY_AGAIN, "")
+        if resume.attempt + 1 < len(plans):
+            return messages.Ready(messages.TRY_AGAIN)
         return messages.Ready(messages.GIVE_UP, _UNVERIFIABLE)

@@ -1,44 +1,33 @@
-"""Every private name of torch's that the loader relies on."""
+"""torch's iterators, as bases for ours that offer their private parts under plain names."""
 
 import functools
 import operator
-import random
-import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    DistributedSampler,
-    IterableDataset,
-    IterDataPipe,
-    MapDataPipe,
-    RandomSampler,
-    SequentialSampler,
-    dataloader,
-    graph_settings,
-)
-from torch.utils.data._utils import collate, pin_memory, signal_handling, worker
+from torch.utils import data
+from torch.utils.data import DataLoader, dataloader
+from torch.utils.data._utils import pin_memory
 
 from loaderproof.loader.job import Job
 from loaderproof.options import Options
 
 AnyIterator = dataloader._BaseDataLoaderIter
-ITERATOR_FACTORY = "_get_iterator"
-set_worker_signal_handlers = signal_handling._set_worker_signal_handlers  # type: ignore[attr-defined]
 _is_profiling = torch.autograd._profiler_enabled  # type: ignore[attr-defined]
 
 
 def _samples_everything(loader: DataLoader[Any]) -> bool:
     sampler: Any = loader._index_sampler
-    if type(sampler) is BatchSampler:
+    if type(sampler) is data.BatchSampler:
         sampler = sampler.sampler
     source = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
-    is_plain = type(sampler) in (SequentialSampler, RandomSampler, DistributedSampler)
+    is_plain = type(sampler) in (
+        data.SequentialSampler,
+        data.RandomSampler,
+        data.DistributedSampler,
+    )
     return is_plain and source is loader.dataset
 
 
@@ -46,7 +35,7 @@ def describe_job(
     iterator: AnyIterator, loader: DataLoader[Any], options: Options, *, drop_in: bool
 ) -> Job:
     dataset, init_fn = iterator._dataset, loader.worker_init_fn
-    if isinstance(dataset, IterDataPipe | MapDataPipe):
+    if isinstance(dataset, data.IterDataPipe | data.MapDataPipe):
         init_fn = functools.partial(
             dataloader._sharding_worker_init_fn, init_fn, iterator._world_size, iterator._rank
         )
@@ -54,7 +43,6 @@ def describe_job(
         dataset=dataset,
         collate_fn=loader.collate_fn,
         init_fn=init_fn,
-        iterable=isinstance(dataset, IterableDataset),
         batched=iterator._auto_collation,
         batch_size=getattr(loader.batch_sampler, "batch_size", None),
         drop_last=loader.drop_last,
@@ -72,29 +60,71 @@ class StockInProcessIterator(dataloader._SingleProcessDataLoaderIter):
         self._dataset_fetcher.fetch = fetch
 
 
+class _FromView:
+    """Calls a method of the iterator's view. It is no property, since scripts assign to these."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, iterator: Any, kind: type | None = None) -> Any:
+        return self if iterator is None else getattr(iterator.engine_view, self._name)()
+
+
 class StockIterator(dataloader._MultiProcessingDataLoaderIter):
     """torch's bookkeeping of samplers and seeds, without its processes.
 
-    It derives from the multiprocessing iterator because frameworks test for that class.
+    It derives from the multiprocessing iterator because frameworks test for that class. The
+    subclass supplies ``begin_epoch``, ``end_workers`` and ``engine_view``.
     """
+
+    begin_epoch: Callable[[DataLoader[Any]], None]
+    end_workers: Callable[[], None]
 
     # torch's own is Python code, in which a Ctrl+C would be swallowed. This does nothing, from C.
     __del__ = staticmethod(int)  # type: ignore[assignment]
 
+    _workers: Any = _FromView("processes")
+    _data_queue: Any = _FromView("result_queue")
+    _worker_result_queue: Any = _FromView("result_queue")
+    _index_queues: Any = _FromView("order_queues")
+    _workers_done_event: Any = _FromView("closing_event")
+    _shutdown: Any = _FromView("is_closed")
+    _worker_pids_set: Any = _FromView("is_open")
+    _workers_status: Any = _FromView("is_active_by_worker")
+    _workers_num_tasks: Any = _FromView("undelivered_by_worker")
+    _tasks_outstanding: Any = _FromView("undelivered")
+    _send_idx: Any = _FromView("issued")
+    _rcvd_idx: Any = _FromView("delivered")
+    _task_info: Any = _FromView("worker_by_task")
+
     def __init__(self, loader: DataLoader[Any]) -> None:
         dataloader._BaseDataLoaderIter.__init__(self, loader)
         self._prefetch_factor, self._in_order = loader.prefetch_factor, loader.in_order
-        self._worker_init_fn = loader.worker_init_fn
+        self._worker_init_fn, self.is_persistent = loader.worker_init_fn, self._persistent_workers
+
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        self.begin_epoch(loader)
+
+    def _shutdown_workers(self) -> None:
+        self.end_workers()
+
+    def _next_data(self) -> Any:
+        return next(self)
+
+    def _try_put_index(self) -> None:
+        """The engine keeps its workers supplied."""
 
     def restart_sampler(self, loader: DataLoader[Any]) -> tuple[Iterator[Any], int | None]:
         dataloader._BaseDataLoaderIter._reset(self, loader)
         return self._sampler_iter, self._shared_seed
 
-    def warn_if_next_is_beyond_len(self) -> None:
+    def count_batch(self) -> None:
+        """With torch's warning if a stream yields more than its ``len()`` said."""
         length = self._IterableDataset_len_called
         if length is not None and self._num_yielded >= length:
             stand_in: Any = types.SimpleNamespace(**vars(self), _next_data=tuple)
-            dataloader._BaseDataLoaderIter.__next__(stand_in)  # for torch's own warning
+            dataloader._BaseDataLoaderIter.__next__(stand_in)
+        self._num_yielded += 1
 
     def pin_function(self) -> Callable[[Any], Any] | None:
         if not self._pin_memory:
@@ -125,75 +155,15 @@ def patched_part(*, has_workers: bool) -> str | None:
     return None
 
 
-def seed_datapipe(dataset: Any, seed: int) -> None:
-    graph_settings.apply_random_seed(dataset, torch.Generator().manual_seed(seed))
-
-
-def _seed_torch(seed: int) -> None:
-    """For each kind of device torch formats the stack, which is a fifth of a worker's start."""
-    settings = vars(sys)
-    limit, settings["tracebacklimit"] = settings.get("tracebacklimit"), 0
-    try:
-        torch.manual_seed(seed)
-    finally:
-        del settings["tracebacklimit"]
-        if limit is not None:
-            settings["tracebacklimit"] = limit
-
-
-def become_worker(job: Job, worker_id: int) -> None:
-    """Seed and label this process exactly as torch does its workers."""
-    torch.multiprocessing._set_thread_name("pt_data_worker")
-    torch.set_num_threads(1)
-    seed = job.base_seed + worker_id
-    random.seed(seed)
-    _seed_torch(seed)
-    np.random.seed(worker._generate_state(job.base_seed, worker_id))
-    if job.shared_seed is not None:
-        seed_datapipe(job.dataset, job.shared_seed)
-    worker._worker_info = worker.WorkerInfo(
-        id=worker_id, num_workers=job.workers, seed=seed, dataset=job.dataset
-    )
-
-
-def replace_tensor_collation(stack: Callable[..., torch.Tensor]) -> dict[Any, Any]:
-    """Have ``default_collate`` use ``stack``, unless the user has registered their own.
-
-    Gives its live table of rules.
-    """
-    if collate.default_collate_fn_map.get(torch.Tensor) is stock_stack:
-        collate.default_collate_fn_map[torch.Tensor] = stack
-    return collate.default_collate_fn_map
-
-
-def stock_collation_rules() -> dict[Any, Any]:
-    return {
-        torch.Tensor: stock_stack,
-        np.ndarray: collate.collate_numpy_array_fn,
-        (np.bool_, np.number, np.object_): collate.collate_numpy_scalar_fn,
-        float: collate.collate_float_fn,
-        int: collate.collate_int_fn,
-        str: collate.collate_str_fn,
-        bytes: collate.collate_str_fn,
-    }
-
-
-stock_stack: Callable[..., torch.Tensor] = collate.collate_tensor_fn
-
-
 def verify() -> None:
     """Use each private name once, so that one that has changed raises here and not in an epoch."""
     loader: Any = DataLoader([0], generator=torch.Generator())  # type: ignore[arg-type]
-    getattr(loader, ITERATOR_FACTORY)()._dataset_fetcher.fetch([0])
+    loader._get_iterator()._dataset_fetcher.fetch([0])
     iterator = StockIterator(loader)
     describe_job(iterator, loader, Options(), drop_in=False)
     patched_part(has_workers=True)
     iterator.restart_sampler(loader)
-    iterator.warn_if_next_is_beyond_len()
+    iterator.count_batch()
     iterator.profiled(iterator.pin_function)
     pin_memory.pin_memory(0, device=iterator._pin_memory_device)
-    worker._generate_state(0, 0)
-    worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=loader.dataset)
-    _ = (loader._iterator, iterator._profile_name, iterator._persistent_workers)
-    _ = (worker._worker_info, collate.default_collate_fn_map, dataloader._sharding_worker_init_fn)
-    _ = (torch.multiprocessing._set_thread_name, stock_collation_rules())
+    _ = (loader._iterator, iterator._profile_name, dataloader._sharding_worker_init_fn)
