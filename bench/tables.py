@@ -29,8 +29,8 @@ def _cell(results: Results, row: str, figure: str, with_range: bool) -> str:
     values, median = results.values(row, figure), results.median(row, figure)
     if median is None:
         return ""
-    spread = f" ({number(min(values))} to {number(max(values))})" * (with_range and len(values) > 1)
-    return number(median) + spread
+    spread = f" ({number(min(values))} to {number(max(values))})"
+    return number(median) + (spread if with_range and len(values) > 1 else "")
 
 
 def _section(results: Results, rows: list[str]) -> str:
@@ -43,8 +43,9 @@ def _section(results: Results, rows: list[str]) -> str:
         _, case, contender = row.split("/")
         cells = [_cell(results, row, figure, figure == figures[0]) for figure in figures]
         ratio = results.ratio(row, f"{row.rpartition('/')[0]}/{TORCH}", figures[0])
-        lines.append([case, contender, *[f"{ratio:.1f}" if ratio else ""] * is_compared, *cells])
-    return markup.table(["", "", *["/ torch"] * is_compared, *figures], lines)
+        compared = [f"{ratio:.1f}" if ratio else ""] if is_compared else []
+        lines.append([case, contender, *compared, *cells])
+    return markup.table(["", "", *(["/ torch"] if is_compared else []), *figures], lines)
 
 
 def _targets(results: Results) -> Iterator[list[str]]:

@@ -102,8 +102,7 @@ def test_new_interpreter_gets_its_stderr_back_and_writes_no_file_to_find_tmpdir(
     monkeypatch.setenv("TMPDIR", tempfile.gettempdir())
     monkeypatch.setenv("PYTHONWARNINGS", "nonsense")
     program = "import sys, tempfile; print('later', tempfile.tempdir, file=sys.stderr)"
-    ready = interpreters.READY_AFTER.format("pass")
-    with interpreters.started_quietly(ready, imports_torch=True) as output:
+    with interpreters.started_quietly(interpreters.READY, imports_torch=True) as output:
         python = os.fsencode(sys.executable)
         os.waitpid(multiprocessing.util.spawnv_passfds(python, [python, "-c", program], []), 0)
     output.close()

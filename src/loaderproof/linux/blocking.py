@@ -67,7 +67,7 @@ def _wait_in(call: bytes) -> Wait:
 
 
 def waits_of(proc: ProcFS, pid: int) -> dict[int, Wait]:
-    """By thread."""
+    """What each of its threads is waiting for."""
     return {
         thread: _wait_in(proc.read(f"{pid}/task/{thread}/syscall") or b"")
         for thread in proc.numbers(f"{pid}/task") or ()

@@ -7,6 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from loaderproof.linux.procfs import ProcFS, parse_fields
 
+_NO_LIMIT = 1 << 62  # v1 shows a number above this
+
 
 def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
@@ -53,6 +55,18 @@ def number(path: Path, position: int = 0) -> int | None:
     """None also for "max" and -1, which stand for no limit."""
     word = b"".join(_read(path).split()[position : position + 1])
     return int(word) if word.isdigit() else None
+
+
+def memory_of(folder: Path) -> tuple[int, int | None] | None:
+    """Its usage and its limit, if any. Page cache is left out, since the kernel can drop it."""
+    stat, prefix = fields(folder / "memory.stat"), ""
+    used, limit = number(folder / "memory.current"), number(folder / "memory.max")
+    if used is None:  # v1, where the second limit covers ancestors that a container can't see
+        used, prefix = number(folder / "memory.usage_in_bytes"), "total_"
+        limits = number(folder / "memory.limit_in_bytes"), stat.get("hierarchical_memory_limit")
+        limit = min((limit for limit in limits if limit and limit < _NO_LIMIT), default=None)
+    cache = sum(stat.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+    return None if used is None else (max(used - cache, 0), limit)
 
 
 def find_oom_counter(proc: ProcFS, pid: int | str = "self") -> Path | None:

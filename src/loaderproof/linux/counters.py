@@ -10,7 +10,7 @@ import struct
 from typing import Any
 
 from loaderproof.linux import memfd
-from loaderproof.linux.procfs import ProcFS
+from loaderproof.linux.procfs import ProcFS, Stat
 
 RESPAWNS, WAIT_SECONDS = range(2)
 
@@ -20,7 +20,7 @@ _LAYOUT = struct.Struct("2d")
 
 @functools.cache
 def own() -> Any:
-    """To add to. Where a memfd is refused, nobody else sees them."""
+    """This process's totals, to add to. If a memfd is refused, no monitor sees them."""
     try:
         page = memfd.map_file(memfd.create(_NAME, _LAYOUT.size))
     except OSError:
@@ -31,10 +31,11 @@ def own() -> Any:
 os.register_at_fork(after_in_child=own.cache_clear)
 
 
-def shown_by(proc: ProcFS, pid: int, descriptors: list[int]) -> dict[int, tuple[float, ...]]:
-    """By inode, since a fork still holds its parent's."""
+def shown_by(proc: ProcFS, stat: Stat) -> dict[int, tuple[float, ...]]:
+    """The totals that a process holds, by inode, since a fork also holds its parent's."""
     found = {}
-    for path in (f"{pid}/fd/{number}" for number in descriptors):
+    for number in proc.numbers(f"{stat.pid}/fd") or ():
+        path = f"{stat.pid}/fd/{number}"
         if (proc.link(path) or "").startswith(f"/memfd:{_NAME} "):
             inode, raw = proc.inode(path), proc.read(path, _LAYOUT.size)
             if inode and raw and len(raw) == _LAYOUT.size:

@@ -6,7 +6,7 @@ Identity = tuple[int, int] | None
 
 
 def identity(fd: int) -> Identity:
-    """Of the file behind it. None if it is closed."""
+    """The device and inode of the file behind it. None if it is closed."""
     try:
         status = os.fstat(fd)
     except OSError:

@@ -24,10 +24,8 @@ def is_intact(end: socket.socket) -> bool:
     """Whether the other end is open and has not cut the line."""
     try:
         end.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-    except BlockingIOError:
-        return True
-    except OSError:
-        return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
     return False
 
 

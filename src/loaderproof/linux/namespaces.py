@@ -54,6 +54,6 @@ class PrivateMounts:
             at = re.sub(r"([,:\\])", r"\\\1", str(scratch))
             layers = f"lowerdir={path},upperdir={at}/upper,workdir={at}/work"
             # In a user namespace it can keep its own records only in ordinary attributes.
-            self.mount_fresh("overlay", path, layers + ",userxattr" * (os.geteuid() != 0))
+            self.mount_fresh("overlay", path, f"{layers},userxattr" if os.geteuid() else layers)
         finally:
             checked(libc.umount2(os.fsencode(scratch), _MNT_DETACH), "umount")

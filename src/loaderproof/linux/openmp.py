@@ -44,7 +44,7 @@ def remove_own_file() -> None:
 
 @contextlib.contextmanager
 def loading_for_bare_forks() -> Iterator[None]:
-    """If it is loaded meanwhile, it does nothing at a fork.
+    """If the runtime is loaded inside the block, it will do nothing at a fork.
 
     Otherwise it aborts in the first process of a pid namespace, where it finds the file of another
     pid 1 and a /proc that is not its own.

@@ -27,7 +27,7 @@ class Stat:
 
     @property
     def identity(self) -> tuple[int, int]:
-        """Which a later process with the same pid does not share."""
+        """Tells this process from a later one with the same pid."""
         return self.pid, self.start_ticks
 
     @property
@@ -63,7 +63,7 @@ def parse_fields(raw: bytes) -> dict[str, int]:
 
 
 def descendants(roots: Collection[int], table: Iterable[Stat]) -> list[Stat]:
-    """Everything below them, parents first."""
+    """The processes of ``table`` that are below ``roots``, parents first."""
     children = defaultdict(list)
     for stat in table:
         if stat.pid not in roots:

@@ -3,7 +3,8 @@
 A terminal, or a scheduler, signals every process of the job, and passing that on would double it.
 A signal for this process alone must be passed on. Nothing in a signal tells the two apart, and
 moving the command to a group of its own would take the terminal from the rest of a pipeline. So a
-witness stands beside us with all signals blocked: what it has got too, the command has got.
+second child, the witness, waits with all signals blocked. If a signal has reached it too, that
+signal went to the whole job, and the command has it already.
 """
 
 import contextlib
@@ -32,7 +33,7 @@ def _peek(child: int, state: int) -> os.waitid_result | None:
     return None
 
 
-def _suffer(number: int) -> None:
+def _raise_in_self(number: int) -> None:
     signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.pthread_sigmask(signal.SIG_BLOCK, [number])
@@ -100,7 +101,7 @@ class Relay:
                 and signal.SIGCONT not in signal.sigpending()
             ):
                 before_stopping()
-                _suffer(stop.si_status)
+                _raise_in_self(stop.si_status)
             number = signal.sigwaitinfo(signals.ALL).si_signo
             if number != signal.SIGCHLD:
                 with contextlib.suppress(OSError):  # a setuid command may refuse it
@@ -116,5 +117,5 @@ class Relay:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             with contextlib.suppress(OSError):  # SIGKILL's can't be set
                 signal.signal(-status, signal.SIG_DFL)
-            _suffer(-status)
+            _raise_in_self(-status)
         return status if status >= 0 else 128 - status

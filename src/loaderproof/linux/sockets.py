@@ -12,14 +12,14 @@ import threading
 from collections.abc import Iterable, Iterator
 
 _open: set[socket.socket] = set()
-_bequests: dict[int, tuple[socket.socket, ...]] = {}  # by forking thread
+_kept_at_fork: dict[int, tuple[socket.socket, ...]] = {}  # by forking thread
 _no_fork = threading.RLock()
 
 
 def _close_in_child() -> None:
     _no_fork.release()
-    kept = _bequests.get(threading.get_ident(), ())
-    _bequests.clear()
+    kept = _kept_at_fork.get(threading.get_ident(), ())
+    _kept_at_fork.clear()
     close(*_open.difference(kept))
 
 
@@ -44,7 +44,7 @@ def pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, socket.socket]:
 
 @contextlib.contextmanager
 def lent_pair(kind: int = socket.SOCK_STREAM) -> Iterator[tuple[socket.socket, socket.socket]]:
-    """The block hands the far end on, which is then closed. If the block fails, both are."""
+    """For handing the far end to another process. It is closed afterwards; on failure both are."""
     near, far = pair(kind)
     try:
         yield near, far
@@ -69,11 +69,11 @@ def leave_to_exit(end: socket.socket) -> None:
 
 def fork_keeping(*ends: socket.socket) -> int:
     """``os.fork``, with these of our sockets left open in the child."""
-    _bequests[threading.get_ident()] = ends
+    _kept_at_fork[threading.get_ident()] = ends
     try:
         return os.fork()
     finally:
-        _bequests.pop(threading.get_ident(), None)
+        _kept_at_fork.pop(threading.get_ident(), None)
 
 
 def wait_readable(ends: Iterable[socket.socket], seconds: float | None) -> bool:

@@ -11,7 +11,7 @@ from loaderproof.monitor import log as logs
 from loaderproof.monitor.alerts import Alerts
 from loaderproof.monitor.background import Background
 from loaderproof.monitor.fields import Reading
-from loaderproof.monitor.helper import Orders
+from loaderproof.monitor.helper import Settings
 from loaderproof.monitor.reader import Reader
 from loaderproof.monitor.summary import Summary
 
@@ -120,8 +120,8 @@ class Monitor:
             raise RuntimeError("this Monitor is running already")
         file = None if self._log is None else logs.open_to_append(self._log)
         start_ticks, log_fd = self._reader.finder.start_ticks, file.fileno() if file else None
-        orders = Orders(self._pid, start_ticks, self._interval, _PROC, log_fd)
-        self._background = Background(orders, file, self._alerts, self._deliver)
+        settings = Settings(self._pid, start_ticks, self._interval, _PROC, log_fd)
+        self._background = Background(settings, file, self._alerts, self._deliver)
         self._background.start()
 
     def stop(self) -> None:

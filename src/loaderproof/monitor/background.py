@@ -16,7 +16,7 @@ from loaderproof.linux import lifeline, sockets
 from loaderproof.monitor import helper, log
 from loaderproof.monitor.alerts import Alerts
 from loaderproof.monitor.fields import Reading
-from loaderproof.monitor.helper import Orders
+from loaderproof.monitor.helper import Settings
 
 _LAST_SAMPLE_SECONDS = 3.0
 _ONLY_SAMPLE_SECONDS = 15.0  # on a loaded machine the helper may still be starting
@@ -29,16 +29,17 @@ _BOOT = (
 )
 
 
-def _start_helper(orders: Orders, channel: socket.socket, line: socket.socket) -> int:
+def _start_helper(settings: Settings, channel: socket.socket, line: socket.socket) -> int:
     """Not through ``subprocess``, which would wait for as long as any fork of this moment lives."""
     if getattr(sys, "frozen", False) or not sys.executable:
         raise FileNotFoundError("there is no interpreter")
-    fds = [channel.fileno(), line.fileno(), *([] if orders.log_fd is None else [orders.log_fd])]
+    log_fds = [] if settings.log_fd is None else [settings.log_fd]
+    fds = [channel.fileno(), line.fileno(), *log_fds]
     first = max(*fds, 2) + 1
     actions: list[Any] = [(os.POSIX_SPAWN_DUP2, fd, first + n) for n, fd in enumerate(fds)]
     actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
     path = [_PACKAGE_PARENT, *(os.path.abspath(p) for p in sys.path if isinstance(p, str) and p)]
-    theirs = dataclasses.asdict(orders) | {"log_fd": None if orders.log_fd is None else first + 2}
+    theirs = dataclasses.asdict(settings) | {"log_fd": first + 2 if log_fds else None}
     command = [sys.executable, "-S", "-c", _BOOT, json.dumps(path), json.dumps([first, theirs])]
     # Its own group is out of reach of the terminal's keys.
     return os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setpgroup=0)
@@ -51,23 +52,23 @@ def _end_helper(pid: int, line: socket.socket) -> None:
 
 
 class Background:
-    """Takes the log file over."""
+    """It owns the log file, and closes it when it stops."""
 
     def __init__(
         self,
-        orders: Orders,
+        settings: Settings,
         log_file: io.FileIO | None,
         alerts: Alerts,
         on_reading: Callable[[Reading], None],
     ) -> None:
         self.owner = os.getpid()
-        self._orders = orders
+        self._settings = settings
         self._log_file = log_file
         self._alerts = alerts
         self._on_reading = on_reading
         self._stopping = threading.Event()
         self._is_silenced = False
-        self._patience = _ONLY_SAMPLE_SECONDS
+        self._stop_seconds = _ONLY_SAMPLE_SECONDS
         self._lock = threading.Lock()  # so that no socket is used while it is being closed
         self._channel: socket.socket | None = None
         self._line: socket.socket | None = None
@@ -87,11 +88,11 @@ class Background:
                     has_worked = False
                 failures = 0 if has_worked else failures + 1
                 is_starting = 0 < failures <= _FAILED_STARTS
-                if not is_starting and self._stopping.wait(self._orders.interval):
+                if not is_starting and self._stopping.wait(self._settings.interval):
                     return
 
     def _one_helper(self, *, in_process: bool) -> bool:
-        """Whether it sent anything before it ended."""
+        """Run one helper until it ends. True if it sent anything."""
         with contextlib.ExitStack() as stack:
             stack.callback(self._close)
             with contextlib.ExitStack() as far_ends:
@@ -103,7 +104,7 @@ class Background:
                 else:
                     self._line, far_line = sockets.pair()
                     far_ends.callback(sockets.close, far_line)
-                    pid = _start_helper(self._orders, far_channel, far_line)
+                    pid = _start_helper(self._settings, far_channel, far_line)
                     stack.callback(_end_helper, pid, self._line)
                     lifeline.arm(far_line, pid)
             if self._stopping.is_set():
@@ -112,7 +113,7 @@ class Background:
 
     def _serve(self, channel: socket.socket) -> None:
         try:
-            helper.serve(self._orders, channel)
+            helper.serve(self._settings, channel)
         finally:
             sockets.close(channel)
 
@@ -122,7 +123,7 @@ class Background:
         while chunk := channel.recv(1 << 16):
             *lines, unread = (unread + chunk).split(b"\n")
             for line in lines:
-                has_worked, self._patience = True, _LAST_SAMPLE_SECONDS
+                has_worked, self._stop_seconds = True, _LAST_SAMPLE_SECONDS
                 if not self._is_silenced:
                     self._take(line)
         return has_worked
@@ -157,7 +158,7 @@ class Background:
             self._stopping.set()
             self._ask_for_last_sample()
             if can_wait:
-                self._thread.join(self._patience)
+                self._thread.join(self._stop_seconds)
         finally:
             self._is_silenced = True
             with self._lock:

@@ -26,7 +26,7 @@ COUNTERS = (
 
 
 class Reading(NamedTuple):
-    """What is not known is left out."""
+    """One sample of a tree. A figure that is not known is left out."""
 
     time: float
     pid: int

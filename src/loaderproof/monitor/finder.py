@@ -21,13 +21,13 @@ class Finder:
         self._proc = proc
         self._guard = guard
         self._root = root
-        self._strangers: dict[int, int] = {}  # a reused pid's folder has another inode
+        self._unrelated: dict[int, int] = {}  # a reused pid's folder has another inode
 
     def find(self) -> list[Stat]:
-        """Parents first. Empty if the root is unreadable, gone, or a stranger with its pid."""
+        """Parents first. Empty if the root is unreadable or gone, even if its pid is reused."""
         listed = self._guard.run({"list": self._proc.process_inodes}).get("list") or {}
-        strangers = dict(self._strangers.items() & listed.items())
-        pids = {self._root, *(listed.keys() - strangers.keys())}
+        unrelated = dict(self._unrelated.items() & listed.items())
+        pids = {self._root, *(listed.keys() - unrelated.keys())}
         read = self._guard.run({pid: functools.partial(self._proc.stat, pid) for pid in pids})
         table: list[Stat] = [stat for pid, stat in read.items() if stat and stat.pid == pid]
         root = next((stat for stat in table if stat.pid == self._root), None)
@@ -36,13 +36,13 @@ class Finder:
         self.start_ticks = root.start_ticks
         # One whose ancestry can't be followed now may yet turn out to be ours.
         others = [stat for stat in table if stat is not root]
-        tops = {0, 1, *strangers} - {root.pid}
+        tops = {0, 1, *unrelated} - {root.pid}
         older = [stat for stat in others if stat.start_ticks < root.start_ticks]
-        news = descendants({*tops, *(stat.pid for stat in older)}, others) + older
-        self._strangers = strangers | {s.pid: listed[s.pid] for s in news if s.pid in listed}
+        found = descendants({*tops, *(stat.pid for stat in older)}, others) + older
+        self._unrelated = unrelated | {s.pid: listed[s.pid] for s in found if s.pid in listed}
         tree = [root, *descendants({root.pid}, others)]
         for stat in tree:
-            self._strangers.pop(stat.pid, None)
+            self._unrelated.pop(stat.pid, None)
         return tree
 
     def count_hidden(self, tree: list[Stat], but: set[int]) -> int:

@@ -15,7 +15,7 @@ _LOOK_SECONDS = 0.1
 _MAX_STUCK = 64
 
 
-class _Shift(threading.Thread):
+class _Runner(threading.Thread):
     def __init__(self, jobs: collections.deque[tuple[Any, Callable[[], Any]]]) -> None:
         super().__init__(name="loaderproof-monitor-read", daemon=True)
         self.jobs = jobs
@@ -31,7 +31,7 @@ class _Shift(threading.Thread):
                     self.results[key] = job()
 
     def is_done_in_time(self) -> bool:
-        """Looks are counted, so that time in which the whole job was stopped is not."""
+        """Waits in short steps and caps each, so that a stop of the whole job does not count."""
         watched, waited = None, 0.0
         while self.is_alive() and waited < _PATIENCE_SECONDS:
             began = time.monotonic()
@@ -44,27 +44,27 @@ class _Shift(threading.Thread):
 
 class Guard:
     def __init__(self) -> None:
-        self._stuck: dict[Any, _Shift] = {}
+        self._stuck: dict[Any, _Runner] = {}
 
     def run(self, jobs: Mapping[K, Callable[[], Any]]) -> dict[K, Any]:
-        """Without the results of those that raise or block. One that blocks sits out until then."""
-        self._stuck = {key: shift for key, shift in self._stuck.items() if shift.is_alive()}
+        """The results of the jobs that neither raise nor block. One still blocked is skipped."""
+        self._stuck = {key: runner for key, runner in self._stuck.items() if runner.is_alive()}
         left = collections.deque(job for job in jobs.items() if job[0] not in self._stuck)
         results: dict[K, Any] = {}
         while left and len(self._stuck) < _MAX_STUCK:
-            shift = _Shift(left)
+            runner = _Runner(left)
             try:
                 if sys.is_finalizing():  # a new thread would never begin
                     raise RuntimeError
-                shift.start()
+                runner.start()
             except RuntimeError:
-                shift.run()
-            if not shift.is_done_in_time():
-                self._stuck[shift.current], shift.jobs = shift, collections.deque()
-            results |= shift.results.copy()
+                runner.run()
+            if not runner.is_done_in_time():
+                self._stuck[runner.current], runner.jobs = runner, collections.deque()
+            results |= runner.results.copy()
         return results
 
     @property
     def threads(self) -> int:
-        """That it has in this process while a job runs."""
+        """How many threads the guard has in this process while a job runs."""
         return 1 + len(self._stuck)

@@ -21,7 +21,7 @@ _PSS_SHARE = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
-class Orders:
+class Settings:
     pid: int
     start_ticks: int | None
     interval: float
@@ -37,25 +37,25 @@ def _append(fd: int, line: bytes) -> bytes:
     return b""
 
 
-def serve(orders: Orders, channel: socket.socket) -> None:
-    """Until the trainer hangs up, and then once more."""
-    reader = Reader(ProcFS(orders.proc), orders.pid, orders.start_ticks, _PSS_SHARE)
+def serve(settings: Settings, channel: socket.socket) -> None:
+    """Send a sample at each interval, and a last one when the trainer hangs up."""
+    reader = Reader(ProcFS(settings.proc), settings.pid, settings.start_ticks, _PSS_SHARE)
     guard, is_last = Guard(), False  # neither a slow disk nor a stuck trainer holds up the other
-    due = time.monotonic() + min(orders.interval, _FIRST_SECONDS)
+    due = time.monotonic() + min(settings.interval, _FIRST_SECONDS)
     while not is_last:
         is_last = sockets.wait_readable([channel], due - time.monotonic())
         line = log.encode(reader.read())
-        if orders.log_fd is not None:
-            line += guard.run({0: functools.partial(_append, orders.log_fd, line)}).get(0, b"")
+        if settings.log_fd is not None:
+            line += guard.run({0: functools.partial(_append, settings.log_fd, line)}).get(0, b"")
         guard.run({1: functools.partial(channel.sendall, line, socket.MSG_NOSIGNAL)})
         # A sample that is late is not made up for.
-        due = max(due + orders.interval, time.monotonic() + orders.interval / 2)
+        due = max(due + settings.interval, time.monotonic() + settings.interval / 2)
 
 
 def main(arguments: str) -> None:
-    channel_fd, orders = json.loads(arguments)  # the lifeline and the log come next
+    channel_fd, settings = json.loads(arguments)  # the lifeline and the log come next
     os.closerange(3, channel_fd)  # what the trainer's C libraries left inheritable
-    os.closerange((orders["log_fd"] or channel_fd + 1) + 1, os.sysconf("SC_OPEN_MAX"))
+    os.closerange((settings["log_fd"] or channel_fd + 1) + 1, os.sysconf("SC_OPEN_MAX"))
     os.chdir("/")
     with contextlib.suppress(OSError):
         privileges.set_name(HELPER_NAME.encode())
@@ -63,5 +63,5 @@ def main(arguments: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     line = socket.socket(fileno=channel_fd + 1)
     if lifeline.arm(line, os.getpid()):
-        serve(Orders(**orders), socket.socket(fileno=channel_fd))
+        serve(Settings(**settings), socket.socket(fileno=channel_fd))
     os._exit(0)

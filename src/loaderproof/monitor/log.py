@@ -16,7 +16,7 @@ _FORMAT = "loaderproof-monitor"
 
 
 class LogError(ValueError):
-    """In words for the user."""
+    """Its message is meant for the user."""
 
 
 def _rounded(figures: dict[str, Any]) -> dict[str, Any]:
@@ -68,13 +68,13 @@ def open_to_append(path: str | os.PathLike[str]) -> io.FileIO:
 
 
 def _ends_in_mid_line(fd: int) -> bool:
-    """As a killed run or a full disk leaves it."""
+    """A killed run or a full disk can leave the last line unfinished."""
     size = os.fstat(fd).st_size
     return size > 0 and os.pread(fd, 1, size - 1) not in (b"\n", b"")
 
 
 def append(fd: int, line: bytes) -> None:
     """In one write if it can, so that several monitors can share a file."""
-    rest = b"\n" * _ends_in_mid_line(fd) + line
+    rest = b"\n" + line if _ends_in_mid_line(fd) else line
     while rest:
         rest = rest[os.write(fd, rest) :]

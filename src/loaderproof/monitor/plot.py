@@ -52,7 +52,7 @@ def draw(readings: Iterable[Reading], kind: str) -> bytes:
                     [value / scale for value in series[name]],
                     color=f"C{colour}",
                     linestyle="--" if "limit" in name else "-",
-                    marker="." * (len(series[name]) < _FEW_SAMPLES),
+                    marker="." if len(series[name]) < _FEW_SAMPLES else "",
                     label=None if number else name,
                 )
         axes.set_ylabel(label)

@@ -3,7 +3,6 @@
 import os
 import re
 
-from loaderproof.linux import counters
 from loaderproof.linux.procfs import ProcFS, Stat
 
 Figures = dict[str, int | float]
@@ -24,7 +23,7 @@ def is_worker(stat: Stat) -> bool:
 
 
 def _if_still(proc: ProcFS, stat: Stat, figures: Figures) -> Figures:
-    """Nothing, if the pid has passed to another process meanwhile."""
+    """The figures, unless the pid passed to another process while they were read."""
     after = proc.stat(stat.pid)
     return {} if after and after.start_ticks != stat.start_ticks else figures
 
@@ -48,7 +47,7 @@ def read_usage(proc: ProcFS, stat: Stat) -> Figures:
 
 
 def read_pss(proc: ProcFS, stat: Stat) -> Figures:
-    """The kernel walks all the process's pages for this."""
+    """It is slow: the kernel walks all the process's pages for it."""
     if stat.is_zombie:
         return {"pss_bytes": 0, "shared_bytes": 0}
     rollup = proc.fields(f"{stat.pid}/smaps_rollup")
@@ -66,7 +65,3 @@ def read_pss(proc: ProcFS, stat: Stat) -> Figures:
         return {}
     figures = {"pss_bytes": pss, "shared_bytes": shared}
     return _if_still(proc, stat, {k: v * 1024 for k, v in figures.items() if v is not None})
-
-
-def read_counters(proc: ProcFS, stat: Stat) -> dict[int, tuple[float, ...]]:
-    return counters.shown_by(proc, stat.pid, proc.numbers(f"{stat.pid}/fd") or [])

@@ -83,7 +83,7 @@ class Reader:
         return rows
 
     def _add_memory(self, tree: list[Stat], rows: list[Row]) -> Figures:
-        """Shares of different ages don't add up, so the whole tree is read or none of it."""
+        """PSS readings from different times don't add up, so read the whole tree or none of it."""
         is_due = time.monotonic() >= self._pss_due
         if is_due:
             began = time.process_time()
@@ -102,7 +102,7 @@ class Reader:
 
     def _loader_totals(self, tree: list[Stat]) -> Figures:
         trainers = [stat for stat in tree if not process.is_worker(stat)]
-        shown = [found for found in self._each(process.read_counters, trainers).values() if found]
+        shown = [found for found in self._each(counters.shown_by, trainers).values() if found]
         for found in shown:
             self._counters |= found
         if not shown:

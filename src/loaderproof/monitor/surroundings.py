@@ -8,8 +8,6 @@ from loaderproof.linux import cgroup
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.monitor.process import Figures
 
-_NO_LIMIT = 1 << 62  # v1 shows a number above this
-
 
 def _levels(proc: ProcFS, controller: str, pid: int) -> list[Path]:
     """Without the root of a v1 hierarchy, which stands for the host."""
@@ -17,35 +15,14 @@ def _levels(proc: ProcFS, controller: str, pid: int) -> list[Path]:
     return [folder for folder in lineage if not os.path.exists(folder / "release_agent")]
 
 
-def _memory_of(folder: Path) -> Figures:
-    stat = cgroup.fields(folder / "memory.stat")
-    used, limit = cgroup.number(folder / "memory.current"), cgroup.number(folder / "memory.max")
-    prefix = ""
-    if used is None:
-        used, prefix = cgroup.number(folder / "memory.usage_in_bytes"), "total_"
-        # The second covers ancestors that a container can't see.
-        own = cgroup.number(folder / "memory.limit_in_bytes")
-        limit = min(filter(None, [own, stat.get("hierarchical_memory_limit")]), default=None)
-    if used is None:
-        return {}
-    # Reading a dataset fills any limit with page cache, which the kernel gives up when it must.
-    cache = sum(stat.get(f"{prefix}{name}_file", 0) for name in ("active", "inactive"))
-    figures: Figures = {"cgroup_memory_bytes": max(used - cache, 0)}
-    if limit and limit < _NO_LIMIT:
-        figures["cgroup_memory_limit_bytes"] = limit
-    return figures
-
-
-def _room(memory: Figures) -> float:
-    return memory.get("cgroup_memory_limit_bytes", math.inf) - memory["cgroup_memory_bytes"]
-
-
 def read_cgroup_memory(proc: ProcFS, pid: int) -> Figures:
     """Of the level that has the least room left; with no limit anywhere, of the nearest."""
-    levels = filter(None, map(_memory_of, _levels(proc, "memory", pid)))
-    figures = min(levels, key=_room, default={})
-    kills = cgroup.oom_kills(cgroup.find_oom_counter(proc, pid)) if figures else None
-    return figures if kills is None else figures | {"cgroup_oom_kills": kills}
+    if not (levels := list(filter(None, map(cgroup.memory_of, _levels(proc, "memory", pid))))):
+        return {}
+    used, limit = min(levels, key=lambda level: (level[1] or math.inf) - level[0])
+    kills = cgroup.oom_kills(cgroup.find_oom_counter(proc, pid))
+    found = {"memory_bytes": used, "memory_limit_bytes": limit or None, "oom_kills": kills}
+    return {f"cgroup_{name}": value for name, value in found.items() if value is not None}
 
 
 def _cores_of(folder: Path) -> float:

@@ -40,14 +40,14 @@ def _aligned(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
 def of_sample(
     totals: Mapping[str, Any], processes: Sequence[Mapping[str, Any]], most: int
 ) -> list[str]:
-    """With at most so many processes: the root, and the busiest. Both take only known figures."""
+    """Shows the root and the busiest others, ``most`` in all. Pass only known figures."""
     names = [name for name in _COLUMNS if not name.startswith("gpu") or name in totals]
     busiest = sorted(processes[1:], key=lambda row: -row.get("cpu_percent", 0))
     shown = [*processes[:1], *sorted(busiest[: most - 1], key=lambda row: row["pid"])]
     rows = [["PID", "ROLE", "NAME", *(_COLUMNS[name] for name in names)]]
     for row in shown:
         cells = {name: show(name, row.get(name)) for name in names}
-        cells["memory_bytes"] += " RSS" * (row.get("memory_kind") == "rss")
+        cells["memory_bytes"] += " RSS" if row.get("memory_kind") == "rss" else ""
         rows.append([str(row["pid"]), row["role"], ascii(row["name"])[1:-1], *cells.values()])
     count = f"of {totals.get('processes', '?')}"
     cells = {name: show(name, totals.get(name)) for name in names}

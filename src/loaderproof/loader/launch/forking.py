@@ -32,7 +32,7 @@ Work = Callable[[Any, Ends, list[int]], None]
 
 
 class _Session:
-    """In the helper: the workers of one control socket."""
+    """In the helper: one control socket, and the workers that were started through it."""
 
     def __init__(self, control: socket.socket, work: Work) -> None:
         self.control = control
@@ -44,8 +44,8 @@ class _Session:
         with contextlib.suppress(ConnectionError):
             self.control.send(pickle.dumps((token, news)), socket.MSG_NOSIGNAL)
 
-    def attend(self) -> list["_Session"]:
-        """Take one request, and report exits. Gives the sessions that there are as a result."""
+    def poll(self) -> list["_Session"]:
+        """Serve one request and report exits. Returns itself unless it has ended, and new ones."""
         sessions = [self]
         if not self.is_dismissed and sockets.wait_readable([self.control], 0):
             sessions += self._take_request()
@@ -109,8 +109,8 @@ class _Session:
 
 
 def serve(control: socket.socket, work: Work) -> None:
-    """The helper's life, with all signals blocked. It ends when ``control`` has been dismissed."""
-    gc.freeze()  # the trainer's garbage is the trainer's to finalise
+    """The helper's main loop, until ``control`` hangs up. Call it with all signals blocked."""
+    gc.freeze()  # or the finalisers of the trainer's garbage would run here too
     multiprocessing.current_process().daemon = False  # or it may not have children
     sessions = [_Session(control, work)]
     try:
@@ -123,11 +123,11 @@ def serve(control: socket.socket, work: Work) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     while control.fileno() >= 0:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
-        sockets.wait_readable([woken, *(b.control for b in sessions if not b.is_dismissed)], None)
+        sockets.wait_readable([woken, *(s.control for s in sessions if not s.is_dismissed)], None)
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
         with contextlib.suppress(BlockingIOError):
             woken.recv(_MESSAGE_BYTES, socket.MSG_DONTWAIT)
-        sessions = [kept for session in sessions for kept in session.attend()]
+        sessions = [kept for session in sessions for kept in session.poll()]
 
 
 def _send(control: socket.socket, message: bytes, fds: Sequence[int]) -> bool:
@@ -145,7 +145,7 @@ def _send(control: socket.socket, message: bytes, fds: Sequence[int]) -> bool:
 def start_helper(
     start: Callable[[socket.socket, socket.socket], int],
 ) -> tuple[int, socket.socket, socket.socket]:
-    """Its pid, and our ends of its control socket and lifeline. ``start`` is given the others."""
+    """Returns its pid and our ends of its control socket and lifeline. ``start`` gets its ends."""
     with (
         sockets.lent_pair(socket.SOCK_SEQPACKET) as (control, far_control),
         sockets.lent_pair() as (line, far_line),
@@ -220,5 +220,5 @@ class Client(Launcher):
         return is_starting or self._itself.exitcode == 0
 
     def _end_helper(self) -> str | None:
-        fate = self.helper.end()
-        return self._itself.failure or fate
+        ending = self.helper.end()
+        return self._itself.failure or ending

@@ -32,13 +32,13 @@ from loaderproof.loader.worker import main
 from loaderproof.loader.worker.handlers import TrainerSignals
 
 _OUR_DESCRIPTORS = 4  # the channel, the lifeline, the tracker's and the status page
-# Before, multiprocessing passed over the main module by mistake, and programs may rely on that.
+# Before 3.13 multiprocessing skipped the main module by mistake, and programs may rely on that.
 _PRELOADS_MAIN = sys.version_info >= (3, 13)
 
 
 @contextlib.contextmanager
 def _importing_main() -> Iterator[None]:
-    """A script that lacks the ``__main__`` guard then gets multiprocessing's error."""
+    """Marks the block, so that a script with no ``__main__`` guard gets the usual error."""
     me = vars(multiprocessing.current_process())
     me["_inheriting"] = True
     try:
@@ -49,7 +49,7 @@ def _importing_main() -> Iterator[None]:
 
 def _work(request: tuple[int, int, bool, TrainerSignals], ends: Ends, fds: list[int]) -> None:
     worker_id, workers, has_page, trainers = request
-    trainers.shed()
+    trainers.apply()
     tracker.join(fds.pop())
     page = StatusPage.attach(workers, fds.pop() if has_page else None)
     channel = Channel(ends[0])
@@ -66,7 +66,7 @@ def _work(request: tuple[int, int, bool, TrainerSignals], ends: Ends, fds: list[
 def serve(
     fds: list[int], preload: list[str], main_path: str | None, masks: list[list[int]]
 ) -> None:
-    """The server's life. Its arguments are the trainer's."""
+    """The server's main function. The rest of ``sys.argv`` is the trainer's."""
     del sys.argv[0]
     control, line = ends = [socket.socket(fileno=fd) for fd in fds]
     sockets.adopt(*ends)
@@ -75,7 +75,7 @@ def serve(
     openmp.remove_own_file()
     if not lifeline.arm(line, os.getpid()):
         return
-    TrainerSignals(*map(set, masks)).shed()  # what an import starts must not get our mask
+    TrainerSignals(*map(set, masks)).apply()  # or processes that imports start get our mask
     if main_path:
         with _importing_main():
             spawn.import_main_path(main_path)
@@ -94,19 +94,15 @@ def _preparation() -> dict[str, Any]:
     return {**data, "authkey": bytes(data["authkey"])}
 
 
-def _import_statement() -> str:
-    path = [str(entry) for entry in _preparation()["sys_path"]]
-    return f"import sys; sys.path[:] = {path!r}; import {__name__} as me"
-
-
 def _command(fds: list[int]) -> list[Any]:
     data, trainers = _preparation(), TrainerSignals.now()
     preload = list(multiprocessing.forkserver._forkserver._preload_modules)  # type: ignore[attr-defined]
-    main_path = (
-        data.get("init_main_from_path") if _PRELOADS_MAIN and "__main__" in preload else None
-    )
+    preloads_main = _PRELOADS_MAIN and "__main__" in preload
+    main_path = data.get("init_main_from_path") if preloads_main else None
     masks = [sorted(map(int, mask)) for mask in dataclasses.astuple(trainers)]
-    program = f"{_import_statement()}; me.serve(*{(fds, preload, main_path, masks)!r})"
+    path = [str(entry) for entry in data["sys_path"]]
+    imports = f"import sys; sys.path[:] = {path!r}; import {__name__} as me"
+    program = f"{imports}; {interpreters.READY}me.serve(*{(fds, preload, main_path, masks)!r})"
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return [spawn.get_executable(), *flags, "-c", program, *map(str, sys.argv)]
 
@@ -133,8 +129,7 @@ class _Shared:
             return helper, forking.open_another(control)
 
     def _start(self) -> tuple[Helper, socket.socket]:
-        ready = interpreters.READY_AFTER.format(_import_statement())
-        with interpreters.started_quietly(ready, imports_torch=True) as output:
+        with interpreters.started_quietly(imports_torch=True) as output:
             pid, control, line = forking.start_helper(_spawn_server)
         return Helper("fork server", pid, line, is_serving=False, early_output=output), control
 
@@ -159,8 +154,8 @@ class ForkServer(forking.Client):
         self._page = page
         super().__init__(*_shared.connect())
 
-    def preface(self) -> bytes:
-        return pickle.dumps(_preparation())
+    def preface(self) -> list[bytes]:
+        return [pickle.dumps(_preparation())]
 
     def launch(self, worker_id: int, ends: Ends, job_fds: Sequence[int]) -> Child:
         if len(job_fds) > (limit := forking.MAX_DESCRIPTORS - _OUR_DESCRIPTORS):

@@ -22,15 +22,15 @@ _DEFINE_READY = (
     "import posix; ready = lambda: (posix.write({0}, posix.pread(2, 1 << 20, 0)), "
     "posix.dup2({0}, 2), posix.close({0})); "
 )
-# Statements that see to it that ``ready`` is called. A spawned process imports the main module in
-# ``prepare``.
+# Calls ``ready``, which gives stderr back, unless the interpreter could not be started quietly.
+READY = "vars().get('ready', int)(); "
+# Calls it in a spawned process just before ``prepare``, which imports the user's main module.
 READY_AT_MAIN = (
     "import multiprocessing.spawn as s; prepare = s.prepare; "
     "s.prepare = lambda data: (ready(), setattr(s, 'prepare', prepare), prepare(data)); "
 )
-READY_AFTER = "{}; ready(); "
-# Finding the folder means writing a file into it, which a kill would leave there. Importing torch
-# does so if dill is installed.
+# If dill is installed, importing torch has tempfile find its folder, by writing a file there which
+# a kill would leave behind. So the trainer passes on the folder that it has found.
 _PRESET_TEMPDIR = "import tempfile; tempfile.tempdir = tempfile.preset = {!r}; "
 
 _starting = threading.RLock()
@@ -56,14 +56,14 @@ class EarlyOutput:
 
 
 def _known_tempdir() -> str | None:
-    """Only if a new interpreter would come to the same one."""
+    """The trainer's temporary folder, if a new interpreter would choose the same one."""
     folder = tempfile.tempdir
     named = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
     return folder if folder == named and os.access(named, os.W_OK) else None
 
 
 def forget_preset_tempdir() -> None:
-    """In the new interpreter, after its imports. The dataset may yet change TMPDIR."""
+    """Call it in the new interpreter after its imports, since the dataset may change TMPDIR."""
     if tempfile.tempdir is vars(tempfile).pop("preset", None):
         tempfile.tempdir = None
 
@@ -82,15 +82,15 @@ def _start(path: Any, command: list[Any], fds: Sequence[int], output: int, prolo
 
 
 @contextlib.contextmanager
-def started_quietly(ready: str, *, imports_torch: bool) -> Iterator[EarlyOutput]:
-    """For the interpreters that multiprocessing starts in the block, on this thread.
+def started_quietly(prologue: str = "", *, imports_torch: bool) -> Iterator[EarlyOutput]:
+    """Applies to the interpreters that multiprocessing starts in the block, on this thread.
 
-    ``ready`` is one of the statements above. Call it with signal handlers postponed, and close the
-    output.
+    ``prologue`` runs before their program, and one of the two must call ``ready``. Postpone signal
+    handlers around this, and close the output afterwards.
     """
     output, thread = EarlyOutput(), threading.get_ident()
-    tempdir = _known_tempdir() if imports_torch else None
-    prologue = (_PRESET_TEMPDIR.format(tempdir) if tempdir else "") + ready
+    if imports_torch and (tempdir := _known_tempdir()):
+        prologue = _PRESET_TEMPDIR.format(tempdir) + prologue
 
     def start(path: Any, command: Sequence[Any], fds: Sequence[int]) -> int:
         if threading.get_ident() == thread and "-c" in command:  # a frozen program has no -c

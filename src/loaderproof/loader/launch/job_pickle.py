@@ -30,13 +30,13 @@ class _InheritedFd:
 
 
 class PickledJob:
-    """Stands in for the process being spawned, without which locks and queues refuse to pickle."""
+    """It poses as the process being spawned, since locks and queues pickle only for one."""
 
     DupFd = _InheritedFd
 
     def __init__(self, job: Job) -> None:
         self.fds: dict[int, object] = {}
-        # Some are made just for the pickle, such as a generator's state, and own their descriptor.
+        # Keep storages that are made only for the pickle, or their descriptors would be closed.
         storages = self._storages = list[object]()
         file = io.BytesIO()
         pickler: Any = reduction.ForkingPickler(file, 5)
@@ -72,7 +72,7 @@ class Pickles:
         self._made = 0
 
     def for_next_worker(self) -> PickledJob:
-        """Slow, and may be interrupted."""
+        """It can be slow, so call it with signal handlers in place."""
         original = self._original
         if original and self._made >= self._job.workers:
             if original.is_intact:

@@ -15,7 +15,7 @@ from loaderproof.loader.launch.interpreters import EarlyOutput
 EXIT_SECONDS = 5.0  # killed processes that take longer than this are stuck in the kernel
 NEWS_SECONDS = 0.05
 
-Ends = tuple[socket.socket, socket.socket]  # a worker's, of its channel and its lifeline
+Ends = tuple[socket.socket, socket.socket]  # the worker's ends of its channel and its lifeline
 
 
 def describe_exit(code: int) -> str:
@@ -45,9 +45,9 @@ class Helper:
     pid: int
     line: socket.socket
     is_serving: bool = True
-    cost_of_loss: str = ""  # for the user
+    cost_of_loss: str = ""  # what the warning says of its death
     early_output: EarlyOutput = dataclasses.field(default_factory=EarlyOutput)
-    _fate: str | None = None
+    _ending: str | None = None
 
     @property
     def label(self) -> str:
@@ -55,7 +55,7 @@ class Helper:
 
     @property
     def is_alive(self) -> bool:
-        """If so, the pid is still its own."""
+        """While this is true, its pid can't have passed to another process."""
         return lifeline.is_intact(self.line)
 
     def resume(self) -> None:
@@ -64,21 +64,21 @@ class Helper:
                 os.kill(self.pid, signal.SIGCONT)
 
     def end(self) -> str | None:
-        """Kill and reap it. Says how it ended, if it can."""
+        """Kill and reap it. Returns how it ended, if that is known."""
         if self.line.fileno() >= 0:
             lifeline.cut(self.line)
             sockets.close(self.line)
             # The trainer may ignore SIGCHLD, or reap all children itself.
             with contextlib.suppress(ChildProcessError):
                 _, status = os.waitpid(self.pid, 0)
-                self._fate = describe_exit(os.waitstatus_to_exitcode(status))
+                self._ending = describe_exit(os.waitstatus_to_exitcode(status))
             if output := self.early_output.close():
-                self._fate = f"{self._fate or 'died'} ({output})"
-        return self._fate
+                self._ending = f"{self._ending or 'died'} ({output})"
+        return self._ending
 
 
 class Launcher(abc.ABC):
-    """Make and use it with signal handlers postponed."""
+    """Starts and reaps one iterator's workers. Make and use it with signal handlers postponed."""
 
     alive = True
     helper: Helper | None = None
@@ -88,9 +88,9 @@ class Launcher(abc.ABC):
     def is_starting(self) -> bool:
         return self.alive and self.helper is not None and not self.helper.is_serving
 
-    def preface(self) -> bytes:
-        """A pickle that a worker must be sent before all else."""
-        return b""
+    def preface(self) -> list[bytes]:
+        """The pickles that a worker must be sent before all else."""
+        return []
 
     @abc.abstractmethod
     def launch(self, worker_id: int, ends: Ends, job_fds: Sequence[int]) -> Child:
@@ -106,7 +106,7 @@ class Launcher(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> str | None:
-        """Kill and reap the workers that are left. Says how the helper ended, if it can."""
+        """Kill and reap the workers that are left. Returns how the helper ended, if known."""
 
     def await_end(self, child: Child) -> None:
         deadline = time.monotonic() + EXIT_SECONDS

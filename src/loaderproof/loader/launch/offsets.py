@@ -17,7 +17,7 @@ Offsets = dict[int, tuple[descriptors.Identity, int]]  # by descriptor
 
 
 def record() -> Offsets:
-    """Called before the fork: a buffered reader trusts the offset to be where it left it."""
+    """Call it before the fork, since a buffered reader relies on the offset as it is now."""
     offsets = {}
     for fd in ProcFS().numbers("self/fd") or ():
         with contextlib.suppress(OSError):

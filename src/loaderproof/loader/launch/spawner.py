@@ -33,7 +33,7 @@ def _receive_fd(wrapper: Any) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Passed:
-    """Arrives in the child as a descriptor."""
+    """Pickles as a descriptor that the child inherits."""
 
     fd: int
 
@@ -56,7 +56,7 @@ def _run(
 
 @contextlib.contextmanager
 def _allowed_children() -> Iterator[None]:
-    """A daemonic process may have none, lest they outlive it. The lifeline sees to that."""
+    """multiprocessing forbids a daemon children, which could outlive it. Ours can't."""
     me = multiprocessing.current_process()
     was_daemon, me.daemon = me.daemon, False
     try:
@@ -117,9 +117,8 @@ class Spawner(Launcher):
         return output
 
     def _sentinels_ready(self, seconds: float) -> list[Any]:
-        return multiprocessing.connection.wait(
-            [p.sentinel for p in self._running.values()], seconds
-        )
+        sentinels = [process.sentinel for process in self._running.values()]
+        return multiprocessing.connection.wait(sentinels, seconds)
 
     def read_news(self) -> None:
         ready = self._sentinels_ready(0)

@@ -12,11 +12,11 @@ from loaderproof.linux import signals
 from loaderproof.loader.launch import interpreters
 
 _tracker: Any = resource_tracker._resource_tracker
-_READY = interpreters.READY_AFTER.format("import multiprocessing.resource_tracker")
+_READY = f"import multiprocessing.resource_tracker; {interpreters.READY}"
 
 
 def descriptor() -> int:
-    """Starts it if need be. It keeps the mask, so that a signal to the whole job can't kill it."""
+    """Starts it if need be, with signals blocked so that one to the whole job can't kill it."""
     with signals.blocked(), interpreters.started_quietly(_READY, imports_torch=False) as output:
         fd: int = _tracker.getfd()
     output.close()  # if it has died, multiprocessing says so when it next needs it

@@ -1,26 +1,32 @@
 """What is known of a worker's death."""
 
-import dataclasses
+import enum
 import signal
+from typing import NamedTuple
 
 from loaderproof.linux import cgroup
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.loader.launch.launcher import describe_exit
 
 
-@dataclasses.dataclass(frozen=True)
-class Death:
+class Trouble(enum.Enum):
+    STALL = enum.auto()
+    DEADLOCK = enum.auto()
+    ABANDONED_LOCK = enum.auto()  # it waits for a lock that a dead worker held
+
+
+class Death(NamedTuple):
     cause: str
     task: int  # or STARTING, RESUMING or IDLE
     position: int
     exitcode: int | None = None  # None if it is unknown, or if we killed the worker
     stack: str = ""
-    deadlocked: bool = False
+    trouble: Trouble | None = None  # why we ended it, if we did
     has_unwound: bool = False  # it ran its ``finally`` blocks, and so holds no lock
 
 
 class OomWatch:
-    """Each OOM kill that the cgroup counts explains one SIGKILL."""
+    """Blames one SIGKILL on the OOM killer for each OOM kill that the cgroup has counted."""
 
     def __init__(self) -> None:
         self._counter = cgroup.find_oom_counter(ProcFS())

@@ -5,27 +5,26 @@ must not be left half done, and leaves it afterwards. If a later call finds it s
 the step was cut short. ``closed`` is not among the states, because any thread may set it.
 """
 
-import dataclasses
 import enum
 import os
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from torch.utils.data import DataLoader
 
 from loaderproof.loader.job import Job
 from loaderproof.loader.launch import contexts
 from loaderproof.loader.stats import Stats, count_respawn, log
-from loaderproof.loader.trainer.deaths import Death
+from loaderproof.loader.trainer.deaths import Death, Trouble
 from loaderproof.loader.trainer.ledger import Ledger, Outcome, Task
 from loaderproof.loader.trainer.pinning import Pinnable, Pinner
 from loaderproof.loader.trainer.pool import Arrival, Pool, Worker
 from loaderproof.loader.trainer.recovery import Recovery
 from loaderproof.loader.trainer.shutdown import GRACE_SECONDS, Shutdown
-from loaderproof.loader.trainer.watchdog import Diagnosis, Trouble, Watchdog
+from loaderproof.loader.trainer.watchdog import Watchdog
 from loaderproof.loader.transport import messages
 from loaderproof.loader.transport.channel import SlabRefusedError
 from loaderproof.loader.worker import source_of
@@ -66,7 +65,7 @@ class Engine:
         self.ledger = Ledger(job.workers, self._prefetch, loader.in_order, self._source)
         self._recovery = Recovery(job, self.ledger, stats, forks=self.pool.forks)
         describe = self._recovery.describe_place
-        self._watchdog = Watchdog(self.pool, job.options.stall_timeout, stats, describe)
+        self._watchdog = Watchdog(self.pool, job, stats, describe)
         self._shutdown = Shutdown(job.options.shutdown_timeout, describe)
         self.lock = threading.RLock()
         self.closed = False
@@ -114,8 +113,7 @@ class Engine:
         """The task to deliver, or None at the end of the epoch. The caller holds the lock."""
         if self._epoch_state is _FINISHED:
             return None
-        if self.closed:
-            self._refuse()
+        self._check_open()
         if self._epoch_state is _SAMPLING:
             raise RuntimeError(
                 "This epoch can't go on: its sampler was interrupted or raised, so indices may be "
@@ -163,13 +161,14 @@ class Engine:
                 self.lock.release()
         return [task for task in list(self.ledger.tasks.values()) if task.number != self.delivered]
 
-    def _refuse(self) -> NoReturn:
-        if self.is_inherited:  # in a fork, every engine is marked as closed
+    def _check_open(self) -> None:
+        if self.closed and self.is_inherited:  # in a fork, every engine is marked as closed
             raise RuntimeError(
                 f"This DataLoader iterator belongs to process {self._owner} and was inherited by "
                 "a fork. Call iter() on the loader in this process."
             )
-        raise ClosedError("This DataLoader iterator was closed before the end of its epoch.")
+        if self.closed:
+            raise ClosedError("This DataLoader iterator was closed before the end of its epoch.")
 
     def _transfer(self, step: Callable[..., Any], *arguments: Any) -> Any:
         """Run a step that changes both the workers and the ledger. It stays marked if it raises."""
@@ -179,8 +178,7 @@ class Engine:
         return result
 
     def _restart_workers(self) -> None:
-        if self.closed:
-            self._refuse()
+        self._check_open()
         log.warning("The DataLoader was interrupted in mid-transfer. Restarting its workers.")
         self.ledger.repair()
         self._transfer(self._retire, list(self.pool.workers.values()))
@@ -206,8 +204,7 @@ class Engine:
         for worker_id in worker_ids:
             if worker_id in self.pool.workers or self.ledger.settle_without_worker(worker_id):
                 continue
-            if self.closed:
-                self._refuse()
+            self._check_open()
             is_first = worker_id not in self.pool.latest
             resume = None if is_first else self._recovery.instructions_for(worker_id, self._epoch)
             start = messages.Start(self._source, self.pool.use_slabs, resume)
@@ -223,8 +220,7 @@ class Engine:
             self._restart_workers()
         waited, timeout = 0.0, self._timeout if timed else 0
         while True:
-            if self.closed:
-                self._refuse()
+            self._check_open()
             if len(self.pool.workers) < self._job.workers:
                 self._transfer(self._start_workers, self.ledger.awaited_workers())
             if done():
@@ -242,8 +238,7 @@ class Engine:
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
             waited += elapsed
             self._unchecked_seconds += elapsed
-            if self.closed:
-                self._refuse()
+            self._check_open()
             if self._transfer(self._receive, events):
                 waited = 0.0  # as in torch, any batch that arrives restarts the timeout
             if self._unchecked_seconds >= _SLICE_SECONDS:
@@ -261,18 +256,18 @@ class Engine:
         waited, self._unchecked_seconds = self._unchecked_seconds, 0.0
         self._recovery.note_waiting(waited)
         watched = list(dict.fromkeys([*self._awaited(), *self.pool.not_ready()]))
-        self._transfer(self._remove_stuck_and_dead, list(self._watchdog.inspect(watched, waited)))
+        self._transfer(self._remove_stuck_and_dead, dict(self._watchdog.inspect(watched, waited)))
 
-    def _remove_stuck_and_dead(self, diagnoses: list[Diagnosis]) -> None:
-        self._shutdown.interrupt([diagnosis.worker for diagnosis in diagnoses])
-        for worker, trouble, death in diagnoses:
-            if trouble is Trouble.DEADLOCK:
+    def _remove_stuck_and_dead(self, stuck: dict[Worker, Death]) -> None:
+        self._shutdown.interrupt(list(stuck))
+        for worker, death in stuck.items():
+            if death.trouble is Trouble.DEADLOCK:
                 self.pool.retire_template_of(worker)  # whose copy of the lock is held for good
             has_unwound = self.pool.remove(worker).exitcode == 0
-            if trouble is Trouble.ABANDONED_LOCK:
+            if death.trouble is Trouble.ABANDONED_LOCK:
                 self.ledger.apply(worker.id, self._recovery.after_abandoned_lock(worker, death))
             else:
-                self._recover_from(worker, dataclasses.replace(death, has_unwound=has_unwound))
+                self._recover_from(worker, death._replace(has_unwound=has_unwound))
         for worker in self.pool.departed():
             self._receive_from(worker)
 
@@ -307,16 +302,14 @@ class Engine:
             self._retire([worker])
         else:
             if worker.is_gone:
-                if self.closed:  # closing looks like a death
-                    self._refuse()
+                self._check_open()  # closing looks like a death
                 self._recover_from(worker, self.pool.remove(worker))
         return progress
 
     def _retire(self, workers: list[Worker]) -> None:
         """End these workers gently, without counting that as a death."""
         self._shutdown.end(workers)
-        if self.closed:  # meanwhile, by another thread
-            self._refuse()
+        self._check_open()  # another thread may have closed it meanwhile
         for worker in workers:
             self.pool.remove(worker)
 

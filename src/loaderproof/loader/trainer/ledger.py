@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from loaderproof.loader.stats import Replacement
-from loaderproof.loader.trainer.deaths import Death
+from loaderproof.loader.trainer.deaths import Death, Trouble
 from loaderproof.loader.transport.messages import Request, State
 from loaderproof.loader.worker.source import Source
 
@@ -166,7 +166,7 @@ class Ledger:
         """Count a death, and return the task that it cut short, if any."""
         lane = self.lanes[worker]
         lane.deaths_in_a_row += 1
-        lane.deadlocks += death.deadlocked
+        lane.deadlocks += death.trouble is Trouble.DEADLOCK
         if lane.owed and lane.owed[0].number == death.task:
             lane.owed[0].deaths += (death,)
             return lane.owed[0]

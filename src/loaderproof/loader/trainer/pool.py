@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import pickle
 import select
 import signal
 import socket
@@ -154,7 +155,7 @@ class Pool:
         job = self._pickles and self._pickles.for_next_worker()
         with interrupts.postponed(), self._spare_descriptors_lent():
             launcher = self._live_launcher()
-            preface = launcher.preface()
+            pickles = [*launcher.preface(), pickle.dumps(start, 5), *([job.data] if job else [])]
             with sockets.lent_pair() as (near, far), sockets.lent_pair() as (line, far_line):
                 status = self._page.reset(worker_id)
                 child = launcher.launch(worker_id, (far, far_line), list(job.fds) if job else ())
@@ -162,11 +163,7 @@ class Pool:
             worker = Worker(worker_id, launcher, child, channel, line, borrower, status)
             self.workers[worker_id] = self.latest[worker_id] = worker
             self._by_fd[near.fileno()] = worker
-            if preface:
-                channel.post_pickle(preface)
-            channel.post(start)
-            if job:
-                channel.post_pickle(job.data)
+            channel.post_pickles(pickles)
             self._watch(worker)
         return worker
 
@@ -207,9 +204,9 @@ class Pool:
         if (helper := launcher.helper) and not launcher.alive:
             with interrupts.postponed():
                 self._give_up_launcher(launcher)
-                fate = launcher.close() or "died"
+                ending = launcher.close() or "died"
                 log.warning(
-                    "%s %s. The workers carry on%s.", helper.label, fate, helper.cost_of_loss
+                    "%s %s. The workers carry on%s.", helper.label, ending, helper.cost_of_loss
                 )
 
     def retire_template_of(self, worker: Worker) -> None:
@@ -238,7 +235,7 @@ class Pool:
 
     def wait(self, seconds: float) -> list[tuple[int, int]]:
         """It changes nothing, so a Ctrl+C in here needs no repair."""
-        return self._poller.wait(seconds) if seconds else self._poller.ready()
+        return self._poller.wait(seconds)
 
     def with_news(self, events: list[tuple[int, int]]) -> list[Worker]:
         """The workers that have sent something or died, going by what ``wait`` returned."""

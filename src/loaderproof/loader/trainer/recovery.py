@@ -10,7 +10,7 @@ import signal
 
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, log
-from loaderproof.loader.trainer.deaths import Death, with_stack
+from loaderproof.loader.trainer.deaths import Death, Trouble, with_stack
 from loaderproof.loader.trainer.ledger import Decision, Ledger, Task
 from loaderproof.loader.trainer.pool import Worker
 from loaderproof.loader.transport import messages
@@ -19,7 +19,7 @@ from loaderproof.loader.worker import source_of
 
 _WARNING_DELAY_SECONDS = 2.0
 _FATAL_SUBSTITUTES = 3
-_FAILED_STARTS = 2  # an exit status is the program's own decision, and a spawn takes seconds
+_FAILED_STARTS = 2  # fewer, since an exit status is deliberate and each spawn takes seconds
 _FORK_DEADLOCK = (
     "It waits for a thread that it does not have. A fork has only one thread, so a lock that "
     "another held at the fork stays held, and an event loop, a thread pool or an OpenMP pool that "
@@ -30,6 +30,7 @@ _HELD_LOCK = (
     "A lock that it held then is still held, so loading can't go on. A lock from fcntl.flock is "
     "freed when its holder dies. If the sample is only slow, set stall_timeout above its time."
 )
+_AFRESH = " from a new fork of the trainer as it is now,"
 _PHASES = {
     STARTING: "while starting",
     RESUMING: "while catching up with the worker that it replaced",
@@ -113,8 +114,8 @@ class Recovery:
             self._stats._last_death = summary
         out_of_retries = task is not None and len(task.deaths) > retries
         failed_start = death.task == STARTING and (death.exitcode or 0) > 0
-        decision = Decision()
-        if death.deadlocked and (lane.deadlocks > 1 or out_of_retries):
+        decision, deadlocked = Decision(), death.trouble is Trouble.DEADLOCK
+        if deadlocked and (lane.deadlocks > 1 or out_of_retries):
             reason = f"{summary} {_FORK_DEADLOCK}" if self._forks else summary
             return Decision(give_up=with_stack(reason, death.stack))
         if task and out_of_retries:
@@ -125,14 +126,12 @@ class Recovery:
         elif lane.deaths_in_a_row >= (_FAILED_STARTS if failed_start else 2 * (retries + 1)):
             count = f"It has died {lane.deaths_in_a_row} times in a row without finishing a batch."
             return Decision(give_up=with_stack(f"{opening}{summary} {count}", death.stack))
-        is_afresh = death.deadlocked and self._forks
-        afresh = " from a new fork of the trainer as it is now," if is_afresh else ""
+        afresh = _AFRESH if deadlocked and self._forks else ""
         warning = f"{summary} Replacing it{afresh} and redoing its work."
-        takeover = self._takeovers[worker.id] = _Takeover(
-            worker.label, summary, warning, death.stack
-        )
+        takeover = _Takeover(worker.label, summary, warning, death.stack)
         takeover.attempt, takeover.interim_note = earlier.attempt, earlier.interim_note
         takeover.was_fatal = earlier.was_fatal or death.task == RESUMING
+        self._takeovers[worker.id] = takeover
         if not lane.owed:  # no replacement is needed yet
             self._warn(worker.id)
         return decision

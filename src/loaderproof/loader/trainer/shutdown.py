@@ -1,4 +1,4 @@
-"""Ends living workers without tearing what they are in the middle of.
+"""Ends living workers, if possible between two samples.
 
 A worker that is killed inside a sample leaves its locks held, its files half written and its
 commands running. So it is first told to leave, which it does after its present sample. If that
@@ -39,10 +39,10 @@ class Shutdown:
         self._describe_place = describe_place
 
     def wait(self, workers: Sequence[Worker], since: float, *, each: bool = True) -> None:
-        """For workers that were dismissed at ``since``.
+        """Wait for the exit of workers that were dismissed at ``since``.
 
-        With no timeout the grace starts anew at each exit, and ``each`` gives it once for every
-        worker that is left. So none has less time than torch would give it.
+        With no timeout, the clock starts again at each exit, and with ``each`` the grace counts
+        once for every worker that is left. So none has less time than torch would give it.
         """
         left = len(workers)
 

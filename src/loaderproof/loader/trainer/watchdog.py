@@ -5,7 +5,6 @@ Only time that the trainer spends waiting counts, so a job that was stopped as a
 
 import contextlib
 import dataclasses
-import enum
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -14,48 +13,35 @@ from typing import NamedTuple
 from loaderproof.linux import blocking
 from loaderproof.linux.blocking import Wait
 from loaderproof.linux.procfs import ProcFS
+from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, log
-from loaderproof.loader.trainer.deaths import Death, with_stack
+from loaderproof.loader.trainer.deaths import Death, Trouble, with_stack
 from loaderproof.loader.trainer.pool import Pool, Worker
 from loaderproof.loader.transport.status_page import AWAITS_DROPPED_THREAD
 
 # Long enough for a scheduler that stops or resumes a job one process at a time.
 _STOPPED_SECONDS = 2.0
-_DEADLOCK_SECONDS = 1.5  # only a signal handler could still end the wait
-_POLLING_SECONDS = 4.0
-_POLLS = 3
+_DEADLOCK_SECONDS = 1.5  # short, since nothing but a signal handler could still end such a wait
+_POLLING_SECONDS, _POLLS = 4.0, 3  # before a worker that keeps napping is asked what it waits for
 _LONG_STALL_SECONDS = 60.0
-# After a death, for a lock that can be seen and for any other. Under torch that death would have
-# been an error at once. Both grow to some times the longest wait that has come to an end.
+# A worker that died may have left a lock held. We give up on a worker that waits this long for a
+# lock that /proc shows, or that just sleeps this long. Under torch the death itself would have been
+# an error. Both limits grow to a multiple of the longest wait for a sample that did end.
 _SHARED_LOCK_SECONDS, _ANY_LOCK_SECONDS, _TIMES_THE_LONGEST = 5.0, 20.0, 4
 # A worker that takes more of a core, or reads more, is at work and not waiting for a lock.
 _ASLEEP_SHARE, _ASLEEP_BYTES = 0.1, 1 << 20
-
-
-class Trouble(enum.Enum):
-    STALL = enum.auto()
-    DEADLOCK = enum.auto()
-    ABANDONED_LOCK = enum.auto()
-
-
-class Diagnosis(NamedTuple):
-    """Why a living worker is to be ended, and where it was."""
-
-    worker: Worker
-    trouble: Trouble
-    death: Death
 
 
 class _Place(NamedTuple):
     child: object
     task: int
     position: int
-    has_begun: bool  # a spawned worker's imports are no stall of the dataset's
+    has_begun: bool  # false while a new interpreter imports, which does not count as a stall
 
 
 @dataclasses.dataclass
 class _Stay:
-    """A worker's time in one place, in seconds of each kind."""
+    """The seconds for which a worker has been in one place, in each condition."""
 
     place: _Place
     stalled: float = 0
@@ -69,19 +55,11 @@ class _Stay:
 
 
 class Watchdog:
-    def __init__(
-        self,
-        pool: Pool,
-        stall_timeout: float | None,
-        stats: Stats,
-        describe_place: Callable[[Worker], str],
-    ) -> None:
-        # The work up to this task follows a death closely enough to need what the dead worker held.
+    def __init__(self, pool: Pool, job: Job, stats: Stats, place: Callable[[Worker], str]) -> None:
+        # Tasks up to this one follow a death so closely that they may need a lock that it left.
         self.last_suspect_task: int | None = None
-        self._pool = pool
-        self._stall_timeout = stall_timeout
-        self._stats = stats
-        self._describe_place = describe_place
+        self._pool, self._stats, self._describe_place = pool, stats, place
+        self._stall_timeout = job.options.stall_timeout
         self._proc = ProcFS()
         self._stays: dict[int, _Stay] = {}
 
@@ -96,17 +74,19 @@ class Watchdog:
     def seconds_stalled(self, worker: Worker) -> float:
         return stay.stalled if (stay := self._present_stay(worker)) else 0
 
-    def inspect(self, workers: Sequence[Worker], waited: float) -> Iterator[Diagnosis]:
+    def inspect(self, workers: Sequence[Worker], waited: float) -> Iterator[tuple[Worker, Death]]:
+        """Gives the workers that have to be ended. ``waited`` is the time since the last call."""
         is_anyone_free = not (self._stats._last_death and all(map(self._is_locked_out, workers)))
         for worker in workers:
             if (stay := self._present_stay(worker)) is None:
-                self._begin_stay(worker)  # it has been there for who knows how long
+                self._begin_stay(worker)  # we can't tell when it got there, so count from now
             elif pid := worker.checked_pid:
                 self._continue_if_stopped(stay, pid, worker.label, waited)
                 if not blocking.is_traced(self._proc, pid):
                     stay.stalled += waited
                     stay.locked_out = 0 if is_anyone_free else stay.locked_out + waited
-                    yield from self._judge(stay, worker, pid, waited)
+                    if death := self._judge(stay, worker, pid, waited):
+                        yield worker, death._replace(stack=self._pool.stack_of(worker))
             elif (helper := worker.launcher.helper) and helper.is_alive:
                 self._continue_if_stopped(stay, helper.pid, helper.label, waited)
 
@@ -130,7 +110,7 @@ class Watchdog:
             if stopped:
                 log.warning("%s was stopped by a signal. Resuming it.", label)
 
-    def _judge(self, stay: _Stay, worker: Worker, pid: int, waited: float) -> Iterator[Diagnosis]:
+    def _judge(self, stay: _Stay, worker: Worker, pid: int, waited: float) -> Death | None:
         mark = None if stay.stopped else blocking.deadlock_mark(self._proc, pid)
         stay.deadlocked = stay.deadlocked + waited if mark and mark == stay.deadlock_mark else 0
         stay.deadlock_mark = mark
@@ -138,24 +118,26 @@ class Watchdog:
         stay.first_usage = stay.first_usage or usage
         usage = usage and stay.first_usage and usage.since(stay.first_usage)
         limit, has_begun = self._stall_timeout, stay.place.has_begun
+        where = stay.place.task, stay.place.position
         if stay.deadlocked >= _DEADLOCK_SECONDS:
-            yield self._diagnose(stay, worker, Trouble.DEADLOCK, "was deadlocked")
-        elif worker.status[AWAITS_DROPPED_THREAD]:
+            return Death("was deadlocked", *where, trouble=Trouble.DEADLOCK)
+        if worker.status[AWAITS_DROPPED_THREAD]:
             cause = "was deadlocked, polling an event loop or a queue that no thread serves,"
-            yield self._diagnose(stay, worker, Trouble.DEADLOCK, cause)
-        elif has_begun and (cause := self._abandoned_lock(stay, usage)):
-            yield self._diagnose(stay, worker, Trouble.ABANDONED_LOCK, cause)
-        elif limit and has_begun and stay.stalled >= limit:
+            return Death(cause, *where, trouble=Trouble.DEADLOCK)
+        if has_begun and (cause := self._abandoned_lock(stay, usage)):
+            return Death(cause, *where, trouble=Trouble.ABANDONED_LOCK)
+        if limit and has_begun and stay.stalled >= limit:
             cause = f"stalled for more than stall_timeout={limit:g} s"
-            yield self._diagnose(stay, worker, Trouble.STALL, cause)
-        elif stay.stalled >= _LONG_STALL_SECONDS and not stay.was_logged:
+            return Death(cause, *where, trouble=Trouble.STALL)
+        if stay.stalled >= _LONG_STALL_SECONDS and not stay.was_logged:
             stay.was_logged = True
             log.warning("The trainer has waited %.0f s. %s", stay.stalled, self.describe(worker))
         elif self._pool.forks and usage and usage.sleeps >= _POLLS:
             self._ask_if_polling_in_vain(stay, worker, pid)
+        return None
 
     def _abandoned_lock(self, stay: _Stay, usage: blocking.Usage | None) -> str:
-        """What the worker has done, if it seems to wait for a lock that a dead one held."""
+        """If it seems to wait for a lock that a dead worker held, say for how long it has."""
         usual = _TIMES_THE_LONGEST * self._stats._longest_stall
         if self._stall_timeout:  # the user knows best how long a sample may take
             is_locked_out = stay.locked_out > 0 and stay.stalled >= self._stall_timeout
@@ -172,18 +154,12 @@ class Watchdog:
         return f"has waited {stay.stalled:.0f} s" if is_suspect and is_asleep and is_overdue else ""
 
     def _ask_if_polling_in_vain(self, stay: _Stay, worker: Worker, pid: int) -> None:
-        """Ever more rarely, and only where a signal does no more than end one nap early."""
+        """Have the worker look at its own stack, if the signal would only end a nap early."""
         if stay.stalled >= max(_POLLING_SECONDS, stay.next_question):
             wait = blocking.waits_of(self._proc, pid).get(pid)
             if wait in (Wait.THREAD_FOR_A_WHILE, Wait.SLEEP):
                 stay.next_question = 2 * stay.stalled
                 worker.poke()
-
-    def _diagnose(self, stay: _Stay, worker: Worker, trouble: Trouble, cause: str) -> Diagnosis:
-        task, position = stay.place.task, stay.place.position
-        stack, deadlocked = self._pool.stack_of(worker), trouble is Trouble.DEADLOCK
-        death = Death(cause, task, position, stack=stack, deadlocked=deadlocked)
-        return Diagnosis(worker, trouble, death)
 
     def describe(self, worker: Worker) -> str:
         where = f"{worker.label} is held up {self._describe_place(worker)}."

@@ -15,7 +15,7 @@ from typing import Any
 
 from loaderproof.linux import memfd
 from loaderproof.loader import interrupts
-from loaderproof.loader.transport.messages import Order, Report, Start
+from loaderproof.loader.transport.messages import Order, Report
 from loaderproof.loader.transport.poller import Poller
 
 MAX_DESCRIPTORS = 16  # in one message
@@ -59,7 +59,7 @@ class Channel:
         if frame:
             self.socket.sendall(frame, _NOSIGNAL)
 
-    def post(self, message: Order | Start) -> None:
+    def post(self, message: Order) -> None:
         """Send what the socket takes now, and leave the rest to ``flush``."""
         body = pickle.dumps(message, 5)
         frame, sent = _HEADER.pack(len(body), 0) + body, 0
@@ -72,9 +72,10 @@ class Channel:
             self.unsent.append(memoryview(frame)[sent:])
             self.flush()
 
-    def post_pickle(self, body: bytes) -> None:
-        """As ``post``, without a copy."""
-        self.unsent += map(memoryview, (_HEADER.pack(len(body), 0), body))
+    def post_pickles(self, bodies: Sequence[bytes]) -> None:
+        """As ``post``, without copying what may be a whole dataset."""
+        for body in bodies:
+            self.unsent += map(memoryview, (_HEADER.pack(len(body), 0), body))
         self.flush()
 
     def flush(self) -> None:
@@ -94,7 +95,7 @@ class Channel:
     def read(self) -> bool:
         """Take in one chunk. False if there was none."""
         try:
-            # Stored from C. A Ctrl+C on the call's return would lose the descriptors in it.
+            # C code stores the result. A Ctrl+C before an assignment would leak its descriptors.
             self._received += itertools.starmap(self.socket.recvmsg, _ONE_READ)
         except BlockingIOError:
             return False
@@ -126,7 +127,7 @@ class Channel:
                 self.drop_descriptors()
 
     def drop_descriptors(self) -> None:
-        """Those of a read that was interrupted, too. Call it with signal handlers postponed."""
+        """Close those received, even by an interrupted read. Postpone signal handlers first."""
         descriptors, self._received = self._descriptors(), []
         for fd in descriptors:
             os.close(fd)

@@ -60,11 +60,12 @@ def _blank(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
     return error
 
 
-def _describe(value: object) -> str:
+def describe_value(value: object, show: Callable[[object], str] = repr, limit: int = 200) -> str:
     try:
-        return _brief.repr(value)
+        text = show(value)
     except Exception:
-        return object.__repr__(value)
+        text = object.__repr__(value)
+    return text if len(text) <= limit else text[:limit] + "…"
 
 
 class _LimitedFile(io.BytesIO):
@@ -93,7 +94,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Dismantler:
-    """In the worker: makes the table."""
+    """In the worker: makes the table, starting from the exception that was raised."""
 
     def __init__(self, error: BaseException) -> None:
         self._errors = [error]
@@ -115,14 +116,15 @@ class _Dismantler:
         return self._positions[id(value)]
 
     def _pickle(self, value: object, *, whole: bool = False) -> _Value:
+        text = describe_value(value, _brief.repr, _MAX_BYTES)
         pickler = _Pickler(file := _LimitedFile(self._room))
         pickler.position_of = None if whole else self._position_of
         try:
             pickler.dump(value)
         except Exception:
-            return None, _describe(value)
+            return None, text
         self._room -= file.tell()
-        return file.getvalue(), _describe(value)
+        return file.getvalue(), text
 
     def _freeze(self, value: object) -> _Value:
         if id(value) not in self._frozen:
@@ -185,12 +187,13 @@ class _Assembler:
         raise AssertionError("even BaseException could not be made")
 
 
-def visible(error: BaseException, place: str) -> Exception:
+def make_visible(error: BaseException, place: str) -> Exception:
     """The error itself, unless it would end the trainer's loop or process without a word."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
-    call = f"sys.exit({error.code!r}) raised " if isinstance(error, SystemExit) else ""
-    what = f"{call}SystemExit" if call else f"{type(error).__name__} was raised"
+    what = f"{type(error).__name__} was raised"
+    if isinstance(error, SystemExit):
+        what = f"sys.exit({error.code!r}) raised SystemExit"
     substitute = RuntimeError(f"{what} {place}")
     substitute.__cause__ = error
     vars(substitute).update(vars(error))
@@ -208,18 +211,6 @@ def warn_of_early_end(error: StopIteration) -> None:
     )
 
 
-def label(error: BaseException, index: object) -> None:
-    vars(error)["sample_index"] = index
-
-
-def describe_value(value: Any) -> str:
-    try:
-        text = repr(value)
-    except Exception:
-        text = object.__repr__(value)
-    return text if len(text) <= 200 else text[:200] + "…"
-
-
 def describe_index(index: Any) -> str:
     return f"in the sample at index {describe_value(index)}"
 
@@ -232,15 +223,16 @@ def describe_sample(error: BaseException) -> str:
 @dataclasses.dataclass(frozen=True)
 class Captured:
     table: list[_Parts]
-    story: str
+    traceback_text: str
 
     @classmethod
     def of(cls, error: BaseException, place: str, *, may_stop: bool) -> "Captured":
-        sent = error if may_stop and isinstance(error, StopIteration) else visible(error, place)
+        is_kept = may_stop and isinstance(error, StopIteration)
+        sent = error if is_kept else make_visible(error, place)
         text = "".join(traceback.format_exception(error)).rstrip()
         return cls(_Dismantler(sent).table(), f"Raised {place}:\n{text}")
 
     def rebuild(self) -> BaseException:
         error = _Assembler(self.table).assemble()
-        object.__setattr__(error, "__cause__", WorkerTraceback(self.story))
+        object.__setattr__(error, "__cause__", WorkerTraceback(self.traceback_text))
         return error

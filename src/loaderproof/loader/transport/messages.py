@@ -37,7 +37,7 @@ class Resume(NamedTuple):
 
 
 class Start(NamedTuple):
-    """A worker's first message, after the launcher's preface and before a pickled job."""
+    """Sent to a new worker, after the launcher's preface and before any pickled job."""
 
     source: Any  # the class
     use_slabs: bool

@@ -10,7 +10,8 @@ import select
 import time
 
 _SHORT_SECONDS = 0.0004
-# A yield that takes this long gave the core to other work, which sleeping would have got ahead of.
+# A yield that takes this long lost the core to other work. A sleeper would have been woken ahead
+# of that work, so spinning then pauses, until the loss is only this share of the time.
 _LOST_TURN_SECONDS = 0.0015
 _MAX_LOST_SHARE = 0.02
 
@@ -22,11 +23,8 @@ class Poller:
         self._short_waits = 0
         self._no_spin_until = 0.0
 
-    def ready(self) -> list[tuple[int, int]]:
-        return self._poll(0)
-
     def wait(self, seconds: float | None) -> list[tuple[int, int]]:
-        if events := self._poll(0):
+        if (events := self._poll(0)) or seconds == 0:
             return events
         now = began = time.monotonic()
         if self._short_waits > 1 and now >= self._no_spin_until:

@@ -85,7 +85,7 @@ class Lender:
         self._batch = 0
         self._taken: dict[int, Slab] = {}  # for this batch, by address
         self._dropped: list[int] = []  # of which the trainer has not been told
-        self.has_slabs = False  # or has had
+        self.has_slabs = False  # stays true once it has made one
 
     def reserve(self, size: int) -> Slab | None:
         """Room for ``size`` bytes that go with this batch, or None if they must take the socket."""
@@ -135,7 +135,7 @@ class Lender:
         return self._slabs[-1]
 
     def lend(self, address: int) -> Slab | None:
-        """Send the slab at ``address``, if this batch took one there."""
+        """Mark the slab at ``address`` as going with this batch, if this batch took it."""
         slab = self._taken.get(address)
         if slab is None or not self.enabled:
             return None
@@ -147,7 +147,7 @@ class Lender:
             slab.mapping[-1] = _FREE
 
     def note_fork(self) -> None:
-        """The worker is about to fork, and the child will see what the worker holds."""
+        """Before a fork of the worker: the child may read any slab that the worker still holds."""
         for slab in self._slabs:
             slab.is_seen_by_fork |= slab.local_lease() is not None
 

@@ -11,12 +11,12 @@ import time
 
 from loaderproof.linux import memfd
 
-# A worker's slots. It LISTENS once it has handlers for our signals. The trainer sets DISMISSED.
+# A worker's slots. It sets LISTENS once it handles our signals; the trainer sets DISMISSED.
 TASK, POSITION, LISTENS, DISMISSED, AWAITS_DROPPED_THREAD = SLOTS = range(5)
 RESUMING, STARTING, IDLE = -3, -2, -1  # in place of a task's number
 WHOLE_BATCH = -1  # in place of a position: collating, sending, or inside __getitems__
 
-# Has a dismissed worker unwind, and any other look at what it is waiting for.
+# On this signal a dismissed worker raises Dismissed, and any other checks what it is waiting for.
 POKE_SIGNAL = signal.SIGRTMIN + 12
 
 _SLOT_BYTES = 64  # a cache line for each worker
@@ -24,7 +24,7 @@ _DUMP_SIGNAL = signal.SIGRTMIN + 11
 _DUMP_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 _MAX_DUMP_BYTES = 1 << 16
-OUR_FRAMES = os.path.dirname(os.path.dirname(__file__))
+LOADER_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 class Dismissed(SystemExit):
@@ -41,7 +41,7 @@ class StatusPage:
 
     @classmethod
     def create(cls, workers: int) -> "StatusPage":
-        """Where a memfd is refused there are no stacks, and only forks can leave notes."""
+        """If a memfd is refused there are no stacks, and only forked workers share the page."""
         try:
             fd = memfd.create("loaderproof-notes", workers * _SLOT_BYTES)
         except OSError:
@@ -51,7 +51,7 @@ class StatusPage:
 
     @classmethod
     def attach(cls, workers: int, fd: int | None) -> "StatusPage":
-        """In a worker that is no fork of the trainer. If it exits, another is tried."""
+        """For a worker that is no fork of the trainer. If this fails, it exits and is replaced."""
         try:
             return cls(workers, fd)
         except OSError as error:
@@ -84,9 +84,9 @@ class StatusPage:
                 for _ in range(round(_DUMP_SECONDS / _POLL_SECONDS)):
                     time.sleep(_POLL_SECONDS)  # a dump has no mark at its end
                     last, dump = dump, os.pread(self.file.fileno(), _MAX_DUMP_BYTES, self._size)
-                    if dump == last and OUR_FRAMES.encode() in dump:
+                    if dump == last and LOADER_FOLDER.encode() in dump:
                         break
-        theirs = dump.decode(errors="replace").partition(f'  File "{OUR_FRAMES}')[0].rstrip()
+        theirs = dump.decode(errors="replace").partition(f'  File "{LOADER_FOLDER}')[0].rstrip()
         return theirs if "File" in theirs else ""
 
     def close(self) -> None:

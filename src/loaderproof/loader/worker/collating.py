@@ -32,7 +32,7 @@ class _Uncollated:
 
 
 def in_place_of(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Leaves default collation to ``Collator.outline``."""
+    """In place of ``default_collate``, only wrap the samples for ``Collator.outline``."""
     return _Uncollated if collate_fn is default_collate else collate_fn
 
 
@@ -45,10 +45,10 @@ class Collator:
         self._rules = compat.replace_tensor_collation(self._stack)
         self._usual_rules = compat.stock_collation_rules() | {torch.Tensor: self._stack}
         self._thread = threading.get_ident()
-        os.register_at_fork(before=lender.note_fork, after_in_child=self._withdraw)
+        os.register_at_fork(before=lender.note_fork, after_in_child=self._undo_in_child)
 
-    def _withdraw(self) -> None:
-        """The slabs are this worker's. A fork of it, such as a nested worker, must not use them."""
+    def _undo_in_child(self) -> None:
+        """In a fork of this worker, go back to torch's collation: the slabs are not the fork's."""
         if self._rules.get(torch.Tensor) == self._stack:
             self._rules[torch.Tensor] = compat.stock_stack
         self._thread = 0
@@ -86,7 +86,7 @@ class Collator:
         return self._packer.add_object(default_collate(samples))
 
     def _outline_tensors(self, samples: Sequence[torch.Tensor]) -> Outline:
-        """No code of the user's sees the result, so the tensor that takes it is used again."""
+        """The user's code never sees the stacked tensor, so it is cached and used again."""
         first = samples[0]
         size, slab = len(samples) * first.nbytes, None
         memory: Any

@@ -14,17 +14,17 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from loaderproof.loader.transport.status_page import OUR_FRAMES
+from loaderproof.loader.transport.status_page import LOADER_FOLDER
 from loaderproof.loader.worker import reach
 
 
 def other_threads() -> list[threading.Thread]:
-    """Those that a fork would drop now."""
+    """The threads that a fork made now would lack."""
     return [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
 
 
 def _is_logging(kind: type) -> bool:
-    """Nobody waits for a log's queue, and every module can reach it."""
+    """A logging queue is reachable from everywhere, but no sample waits for it."""
     return kind.__module__.partition(".")[0] == "logging"
 
 
@@ -49,7 +49,7 @@ def awaits_dropped_thread(innermost: FrameType, dropped: Sequence[threading.Thre
         return False
     frames = []
     for frame, _ in traceback.walk_stack(innermost):
-        if frame.f_code.co_filename.startswith(OUR_FRAMES):
+        if frame.f_code.co_filename.startswith(LOADER_FOLDER):
             break
         frames.append(frame)
     local_values = [value for frame in frames for value in frame.f_locals.values()]

@@ -59,9 +59,8 @@ class Fetcher:
         except BaseException as error:
             if (position := status[POSITION]) != WHOLE_BATCH:
                 with contextlib.suppress(IndexError):  # the indices may be an iterator
-                    exceptions.label(
-                        error, _plain(list(indices)[position] if job.batched else indices)
-                    )
+                    index = list(indices)[position] if job.batched else indices
+                    vars(error)["sample_index"] = _plain(index)
             raise
         status[POSITION] = WHOLE_BATCH
         return self._collate(samples)
@@ -135,7 +134,7 @@ class InProcessFetcher:
                 exceptions.warn_of_early_end(error)
                 raise
             place = f"in the DataLoader{exceptions.describe_sample(error)}"
-            raise exceptions.visible(error, place) from error
+            raise exceptions.make_visible(error, place) from error
         if replaced := self._fetcher.replaced:
             record_replacements(self._stats, replaced, self._job.options.replace_bad_samples)
         return batch

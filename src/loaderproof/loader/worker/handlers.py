@@ -35,11 +35,11 @@ _forking = threading.local()
 
 
 def _do_nothing(*_: object) -> None:
-    """Not SIG_IGN, which the dataset's commands would inherit."""
+    """Used instead of SIG_IGN, which the dataset's commands would inherit."""
 
 
 def _block_for_fork() -> None:
-    """Or a child that is signalled at once would handle that as the worker does."""
+    """Until the child has its own handlers, or it would ignore an early signal."""
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _replaced)
 
 
@@ -72,13 +72,13 @@ def _set_aside(number: int, ours: object) -> None:
 
 
 def handle(number: int, handler: Callable[..., object]) -> None:
-    """In this process, and not in its forks."""
+    """Install a handler in this process. Its forks get the earlier one back."""
     _set_aside(number, handler)
     signal.signal(number, handler)
 
 
 def give_children_torchs_sigterm() -> None:
-    """torch's workers have a handler in C, so that SIGTERM ends a fork of theirs in any case."""
+    """Forks of this worker get torch's C handler for SIGTERM, which ends them in any case."""
     actions = {number: signals.save_action(number) for number in (signal.SIGTERM, *_CRASHES)}
     _set_aside(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
     with signals.blocked(actions):
@@ -103,7 +103,8 @@ class TrainerSignals:
         ignored.discard(signal.SIGTERM)  # which torch's workers do not pass on to a command
         return cls(mask, numbers - ignored - {signal.SIGCHLD}, ignored)
 
-    def shed(self) -> None:
+    def apply(self) -> None:
+        """In a worker: take on the trainer's mask, and disarm the handlers that it inherited."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for number in self.ignored:

@@ -103,7 +103,7 @@ class _Worker:
             answer = kind, producer.repack_without_slabs(), changes, replaced
             self._channel.send((answer, news and ([], [], news[2])))
         finally:
-            producer.let_go()
+            producer.drop_batch()
             for fd in descriptors:
                 os.close(fd)
 
@@ -137,7 +137,7 @@ def run(
     if not lifeline.arm(line, os.getpid()):
         return
     sockets.adopt(channel.socket, line)
-    signals.shed()
+    signals.apply()
     handlers.give_children_torchs_sigterm()
     page.offer_stack()
     status, worker = page.of(worker_id), None

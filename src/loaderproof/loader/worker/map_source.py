@@ -19,10 +19,10 @@ from loaderproof.loader.job import Job
 from loaderproof.loader.transport import exceptions, messages
 from loaderproof.loader.transport.status_page import WHOLE_BATCH
 from loaderproof.loader.worker import collating
+from loaderproof.loader.worker.budget import Budget
 from loaderproof.loader.worker.fetching import Fetcher, InProcessFetcher
 from loaderproof.loader.worker.producing import Producer
 from loaderproof.loader.worker.random_state import RandomState
-from loaderproof.loader.worker.rationing import Ration
 from loaderproof.loader.worker.source import Source
 
 _CANARY, _FIRST_CANARY = "canary", "first canary"
@@ -79,7 +79,7 @@ class MapSource(Source):
         self._fetcher = Fetcher(job, status, collating.in_place_of(job.collate_fn))
         self._random = RandomState(job.dataset, job.collate_fn)
         self._batches = self._next_canary = 0
-        self._searches = Ration(share=0.01, least_gap=0.25)
+        self._searches = Budget(share=0.01, least_gap=0.25)
         self._unchecked: _Canary | None = None
         self._has_first_canary = False
 
@@ -113,22 +113,22 @@ class MapSource(Source):
         return kind, parcel, changes, self._fetcher.replaced
 
     def _repeats(self, canary: _Canary) -> bool:
-        rehearse = functools.partial(self._producer.rehearse, self._fetch, canary.request)
+        remake = functools.partial(self._producer.remake, self._fetch, canary.request)
         # Make it twice if the first time creates the dataset's generators, or if a counter in the
         # dataset would happen to stand where it stood for the canary.
         if not self._random.restore(canary.random_before) or (
             0 < self._batches == canary.batches_before
         ):
-            rehearse()
+            remake()
             self._random.restore(canary.random_before)
-        return rehearse().digest == canary.digest
+        return remake().digest == canary.digest
 
     def _replays_alike(self, history: Sequence[messages.Request], canaries: list[_Canary]) -> bool:
         """Make the batches again, and stop as soon as a canary among them comes out different."""
         expected = {(canary.request, canary.digest) for canary in canaries}
         remaining = collections.Counter(history)  # a sampler may repeat itself
         for request in history:
-            expected.discard((request, self._producer.rehearse(self._fetch, request).digest))
+            expected.discard((request, self._producer.remake(self._fetch, request).digest))
             remaining[request] -= 1
             if not all(remaining[awaited] for awaited, _ in expected):
                 return False

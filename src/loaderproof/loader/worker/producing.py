@@ -14,7 +14,7 @@ from loaderproof.loader.worker.collating import Collator
 
 
 class EndOfStream(Exception):  # noqa: N818
-    """Ours, so that no StopIteration of the dataset's or the collate function's passes for it."""
+    """Not StopIteration, which the user's code may also raise by mistake."""
 
 
 class Product(NamedTuple):
@@ -32,7 +32,7 @@ class Producer:
         packer = Packer(self.lender)
         self._pack = functools.partial(packer.pack, Collator(self.lender, packer).outline)
         self._worker_id = worker_id
-        self.passes_on_stop = False  # StopIteration, instead of making an error of it
+        self.passes_on_stop = False  # send a StopIteration as it is, and not as a RuntimeError
         self._pid = os.getpid()
         self._content: Any = None
 
@@ -46,7 +46,7 @@ class Producer:
         except Dismissed:
             raise
         except BaseException as error:
-            if os.getpid() != self._pid:  # the sys.exit() of a helper that the dataset forked
+            if os.getpid() != self._pid:  # the sys.exit() of a process that the dataset forked
                 raise
             return self.failure(error)
 
@@ -57,18 +57,18 @@ class Producer:
         parcel, _ = self._pack(self._content, False)
         return Product(messages.ERROR, parcel, zlib.crc32(type(error).__name__.encode()))
 
-    def rehearse(self, fetch: Callable[..., Any], *arguments: Any) -> Product:
-        """Produce what has been delivered before, only to compare it."""
+    def remake(self, fetch: Callable[..., Any], *arguments: Any) -> Product:
+        """Make a batch that was delivered before, only for its checksum. Nothing is sent."""
         try:
             return self.produce(fetch, *arguments, digest=True)
         finally:
             self.lender.cancel_loans()
-            self.let_go()
+            self.drop_batch()
 
     def repack_without_slabs(self) -> Region:
         self.lender.enabled = False
         return self._pack(self._content, False)[0]
 
-    def let_go(self) -> None:
-        """Of the last batch, whose slabs can't be reused until then."""
+    def drop_batch(self) -> None:
+        """Drop the reference to the last batch, so that its slabs can be reused."""
         self._content = None

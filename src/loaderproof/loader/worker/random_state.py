@@ -21,14 +21,14 @@ from loaderproof.loader.worker import reach
 _MT19937 = ctypes.c_char * (624 * 4 + 4)  # the key and the position
 
 
-class _Source(NamedTuple):
+class _Generator(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
     # Cheap, and different whenever the state is.
     fingerprint: Callable[[], object]
 
 
-def _torch_source(generator: torch.Generator) -> _Source:
+def _wrap_torch(generator: torch.Generator) -> _Generator:
     bytes_at = (ctypes.c_char * generator.get_state().nbytes).from_address
 
     def read() -> bytes:
@@ -38,26 +38,26 @@ def _torch_source(generator: torch.Generator) -> _Source:
     def write(state: bytes) -> None:
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
-    return _Source(read, write, read)
+    return _Generator(read, write, read)
 
 
-def _python_source(generator: random.Random) -> _Source:
+def _wrap_python(generator: random.Random) -> _Generator:
     """``getstate`` costs as much as a small batch does, so watch the object's memory instead."""
     if type(generator) is not random.Random:  # a subclass may keep its state elsewhere
-        return _Source(generator.getstate, generator.setstate, generator.getstate)
+        return _Generator(generator.getstate, generator.setstate, generator.getstate)
     start = object.__basicsize__
     twister = ctypes.c_char * (_random.Random.__basicsize__ - start)
     memory, attributes = twister.from_address(id(generator) + start), vars(generator)
-    return _Source(
+    return _Generator(
         generator.getstate, generator.setstate, lambda: (memory.raw, attributes["gauss_next"])
     )
 
 
-def _pickled_source(read: Callable[[], Any], write: Callable[[Any], object]) -> _Source:
-    return _Source(read, write, lambda: pickle.dumps(read()))
+def _wrap_pickled(read: Callable[[], Any], write: Callable[[Any], object]) -> _Generator:
+    return _Generator(read, write, lambda: pickle.dumps(read()))
 
 
-def _global_numpy_source() -> _Source:
+def _wrap_global_numpy() -> _Generator:
     """``get_state`` costs more than a small batch does, so watch the generator's memory instead."""
     has_spare_gaussian = False
     watched: Any = None
@@ -79,32 +79,32 @@ def _global_numpy_source() -> _Source:
             watched, memory = bits, _MT19937.from_address(bits.ctypes.state_address)
         return memory.raw
 
-    return _Source(read, np.random.set_state, fingerprint)
+    return _Generator(read, np.random.set_state, fingerprint)
 
 
-def _c_source() -> dict[str, _Source]:
+def _wrap_c() -> dict[str, _Generator]:
     generator = crandom.CRandom()
-    source = _Source(generator.read, generator.write, memoryview(generator.memory).tobytes)
-    return {"C": source} if generator.is_usual else {}
+    wrapped = _Generator(generator.read, generator.write, memoryview(generator.memory).tobytes)
+    return {"C": wrapped} if generator.is_usual else {}
 
 
-def _source_for(value: Any) -> _Source:
+def _wrap(value: Any) -> _Generator:
     if isinstance(value, random.Random):
-        return _python_source(value)
+        return _wrap_python(value)
     if isinstance(value, torch.Generator):
-        return _torch_source(value)
+        return _wrap_torch(value)
     if isinstance(value, np.random.RandomState):
-        return _pickled_source(functools.partial(value.get_state, legacy=False), value.set_state)
+        return _wrap_pickled(functools.partial(value.get_state, legacy=False), value.set_state)
     bits = value.bit_generator
-    return _pickled_source(lambda: bits.state, functools.partial(setattr, bits, "state"))
+    return _wrap_pickled(lambda: bits.state, functools.partial(setattr, bits, "state"))
 
 
-def _held_sources(*roots: Any) -> Iterator[tuple[str, _Source]]:
+def _held_generators(*roots: Any) -> Iterator[tuple[str, _Generator]]:
     kinds = (random.Random, torch.Generator, np.random.RandomState, np.random.Generator)
     for path, value in reach.find(kinds, *roots):
         is_on_device = isinstance(value, torch.Generator) and value.device.type != "cpu"
         if not (is_on_device or isinstance(value, random.SystemRandom)):
-            yield path, _source_for(value)
+            yield path, _wrap(value)
 
 
 class RandomState:
@@ -114,22 +114,22 @@ class RandomState:
         self.latest: dict[str, bytes] = {}  # as of the last ``changes`` or ``restore``
         self._roots = roots
         self._globals = {
-            "random": _python_source(random.random.__self__),  # type: ignore[attr-defined]
-            "numpy": _global_numpy_source(),
-            "torch": _torch_source(torch.default_generator),
-            **_c_source(),
+            "random": _wrap_python(random.random.__self__),  # type: ignore[attr-defined]
+            "numpy": _wrap_global_numpy(),
+            "torch": _wrap_torch(torch.default_generator),
+            **_wrap_c(),
         }
-        self._sources = self._globals
+        self._generators = self._globals
         self._fingerprints: dict[str, object] = {}
 
     def search(self) -> None:
-        self._sources = {**self._globals, **dict(_held_sources(*self._roots))}
+        self._generators = {**self._globals, **dict(_held_generators(*self._roots))}
 
     def changes(self) -> dict[str, bytes]:
         """The state of each generator that has changed since the last call."""
         changed = {}
         known = self._fingerprints
-        for name, (read, _, take_fingerprint) in self._sources.items():
+        for name, (read, _, take_fingerprint) in self._generators.items():
             if (fingerprint := take_fingerprint()) != known.get(name):
                 known[name] = fingerprint
                 changed[name] = self.latest[name] = pickle.dumps(read())
@@ -139,7 +139,7 @@ class RandomState:
         """False if some of the generators were not found."""
         self.search()
         self._fingerprints.clear()
-        self.latest = {name: states[name] for name in states.keys() & self._sources.keys()}
+        self.latest = {name: states[name] for name in states.keys() & self._generators.keys()}
         for name, state in self.latest.items():
-            self._sources[name].write(pickle.loads(state))
+            self._generators[name].write(pickle.loads(state))
         return len(self.latest) == len(states)

@@ -29,13 +29,13 @@ def _is_library(module: object) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    """Of the globals and attributes that it uses, in its comprehensions and lambdas too."""
+    """The globals and attributes that the code uses, in its comprehensions and lambdas too."""
     inner = (_names_in(part) for part in code.co_consts if type(part) is types.CodeType)
     return tuple(dict.fromkeys(itertools.chain(code.co_names, *inner)))
 
 
 def globals_of(code: types.CodeType, known: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Those that the code names, as ``rng`` or as ``module.rng``."""
+    """The globals that the code names, as ``rng`` or as ``module.rng``."""
     names = _names_in(code)
     for name in filter(known.__contains__, names):
         if type(value := known[name]) is not types.ModuleType:
@@ -47,7 +47,7 @@ def globals_of(code: types.CodeType, known: dict[str, Any]) -> Iterator[tuple[st
 
 @functools.lru_cache(maxsize=256)
 def _class_members(kind: type, wanted: Kinds) -> list[tuple[str, Any]]:
-    """Slots, what is wanted, and the methods that loading a sample can call."""
+    """Its slots, attributes of a wanted kind, and the methods that loading a sample can call."""
     bases = [base for base in kind.__mro__ if base.__module__ != "builtins"]
     members = [(name, member) for base in bases for name, member in vars(base).items()]
     methods = collections.defaultdict(list)

@@ -22,9 +22,9 @@ from loaderproof.loader.job import Job
 from loaderproof.loader.transport import exceptions, messages
 from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 from loaderproof.loader.worker import collating
+from loaderproof.loader.worker.budget import Budget
 from loaderproof.loader.worker.producing import END, EndOfStream, Producer, Product
 from loaderproof.loader.worker.random_state import RandomState
-from loaderproof.loader.worker.rationing import Ration
 from loaderproof.loader.worker.source import Source
 
 _CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
@@ -79,7 +79,7 @@ class _Snapshot(NamedTuple):
 
 def _is_stateful(value: object) -> bool:
     has_both = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
-    return has_both and not isinstance(value, torch.nn.Module)  # whose state is its weights
+    return has_both and not isinstance(value, torch.nn.Module)  # its state is only weights
 
 
 class StreamSource(Source):
@@ -99,7 +99,7 @@ class StreamSource(Source):
         self._random = RandomState(job.dataset, job.collate_fn)
         self._number = -1
         self._snapshots = 0
-        self._snapshot_ration = Ration(_SNAPSHOT_SHARE, free_seconds=_CHEAP_SNAPSHOT_SECONDS)
+        self._snapshot_budget = Budget(_SNAPSHOT_SHARE, free_seconds=_CHEAP_SNAPSHOT_SECONDS)
         self._begin(_Lap(epoch=-1, seed=None))
 
     def _begin(self, lap: _Lap) -> None:
@@ -177,7 +177,7 @@ class StreamSource(Source):
         dataset, began = self._job.dataset, time.monotonic()
         holders: list[Any] = [dataset, None if self._iterator is dataset else self._iterator]
         # At its end, a dataset may already have reset itself for the next epoch.
-        is_due = not self._exhausted and self._snapshot_ration.is_due()
+        is_due = not self._exhausted and self._snapshot_budget.is_due()
         if not is_due or not any(map(_is_stateful, holders)):
             return None
         snapshot = None
@@ -188,12 +188,12 @@ class StreamSource(Source):
                 _Snapshot(self._number, self._lap, self._random_state(), frozen)
             )
         if self._lap.batches > 1:
-            self._snapshot_ration.spend(began)
+            self._snapshot_budget.spend(began)
         return snapshot
 
     def _run_up_to(self, goal: _Lap, *, verify: bool = True) -> bool:
         while self._lap.batches < goal.batches:
-            self._count(self._producer.rehearse(self._fetch))
+            self._count(self._producer.remake(self._fetch))
             if verify and self._lap.first_digest != goal.first_digest:
                 return False
         is_same, self._lap = self._lap.digest == goal.digest, goal

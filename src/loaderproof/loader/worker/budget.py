@@ -1,14 +1,12 @@
-"""Spaces out a chore, so that however slow it is it takes only a share of the time."""
+"""Spaces out optional work, so that it takes only a share of the time however slow it is."""
 
 import time
 
 
-class Ration:
+class Budget:
     def __init__(self, share: float, *, free_seconds: float = 0, least_gap: float = 0) -> None:
-        """A chore that takes under ``free_seconds`` is not rationed by its cost."""
-        self._share = share
-        self._free_seconds = free_seconds
-        self._least_gap = least_gap
+        """Work that takes under ``free_seconds`` only has to wait for ``least_gap``."""
+        self._share, self._free_seconds, self._least_gap = share, free_seconds, least_gap
         self._due = 0.0
 
     def is_due(self) -> bool:
