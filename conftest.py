@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import pytest
 
 from loaderproof.harness.launcher import Launcher
+from loaderproof.linux import hugepages
 
 # Tests run side by side, where OpenMP's spinning threads make some ten times as slow.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -20,6 +22,7 @@ pytest.register_assert_rewrite("fixtures.checks")
 
 def pytest_collection_finish():
     gc.freeze()  # or each collection, in hundreds of tests and their forks, would walk all of torch
+    hugepages.collapse_heap()  # which halves the cost of each fork
 
 
 @functools.cache
@@ -42,6 +45,13 @@ def shared_zygote(monkeypatch, runner):
         "loaderproof.harness.runner.Launcher",
         lambda namespaces: shared if namespaces else Launcher(namespaces=False),
     )
+
+
+@pytest.fixture
+def quick_interpreters(monkeypatch):
+    """For tests in whose new interpreters it does not matter when garbage is collected."""
+    folder = Path(__file__).parent / "fixtures/quick_start"
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
 @pytest.fixture

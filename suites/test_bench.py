@@ -35,7 +35,7 @@ def test_ours_and_torch_are_timed_on_the_same_batches(name):
     assert_same(first("loaderproof"), first("torch"))
 
 
-def test_reading_is_taken_saved_and_shown_again(tmp_path):
+def test_reading_is_taken_saved_and_shown_again(tmp_path, quick_interpreters):
     options = ["-m", "bench", "--out", str(tmp_path)]
     done = run_python(*options, "--only", "workers/2/*", "--rounds", "1", "--seconds", "0")
     assert done.returncode == 0, done.stderr

@@ -10,6 +10,8 @@ import pytest
 
 from fixtures.checks import ROOT, run_python
 
+pytestmark = pytest.mark.usefixtures("quick_interpreters")
+
 SAME = [
     "lightning_fit",
     "lightning_predict",
@@ -43,27 +45,24 @@ def train(folder, names, launcher=()):
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
 
 
+def assert_ranks_agree(results, name):
+    assert results[f"{name}.0"] == results[f"{name}.1"]
+    assert results[f"{name}.0"]["killed"] == results[f"{name}.0"]["stock"]
+
+
 @needs("lightning", "accelerate", "transformers", "datasets", "webdataset")
-def test_single_process(tmp_path):
-    """In one interpreter, since the imports take longer than the training."""
-    results = train(tmp_path, [*SAME, "webdataset_shuffled"])
+def test_frameworks(tmp_path):
+    """In one interpreter, since the imports take longer than the training. DDP starts another."""
+    results = train(tmp_path, [*SAME, "webdataset_shuffled", "lightning_ddp"])
     killed, stock = ({n: results[f"{n}.0"][run] for n in SAME} for run in ("killed", "stock"))
     assert killed == stock
     assert "Its stream can't be resumed" in results["webdataset_shuffled.0"]["killed"]
+    assert_ranks_agree(results, "lightning_ddp")
 
 
-@pytest.mark.parametrize(
-    ("name", "launcher"),
-    [
-        pytest.param("lightning_ddp", (), marks=needs("lightning")),
-        ("torchrun", ("-m", "torch.distributed.run", "--nproc-per-node=2")),
-    ],
-    ids=["lightning", "torchrun"],
-)
-def test_two_ranks(tmp_path, name, launcher):
-    results = train(tmp_path, [name], launcher)
-    assert results[f"{name}.0"] == results[f"{name}.1"]
-    assert results[f"{name}.0"]["killed"] == results[f"{name}.0"]["stock"]
+def test_torchrun(tmp_path):
+    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=2")
+    assert_ranks_agree(train(tmp_path, ["torchrun"], launcher), "torchrun")
 
 
 def test_example_survives_only_under_run():

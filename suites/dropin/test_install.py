@@ -10,7 +10,7 @@ from fixtures.datasets import Made, Tripwire
 
 
 @pytest.fixture(autouse=True)
-def _undone():
+def _undone(quick_interpreters):
     yield
     loaderproof.uninstall()
 

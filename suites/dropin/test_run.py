@@ -11,12 +11,14 @@ from loaderproof.cli import main
 
 RUN = ("-m", "loaderproof", "run")
 PROBE = """
-import importlib.util, sys
+import gc, importlib.util, sys
+gc.disable()  # for a quicker import
 assert importlib.util.find_spec("torch") and "torch" not in sys.modules
 {first}
 import torch
 batches = iter(torch.utils.data.DataLoader([0], num_workers=1))
 print(type(batches).__name__, batches._options.max_retries, type(torch.__loader__).__name__)
+gc.freeze()  # and a quicker exit
 """
 
 

@@ -9,7 +9,7 @@ from loaderproof.linux.procfs import ProcFS
 
 
 @pytest.fixture(autouse=True)
-def _no_process_is_left():
+def _no_process_is_left(quick_interpreters):
     before = set(psutil.Process().children())
     yield
     gc.collect()

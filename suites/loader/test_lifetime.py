@@ -1,5 +1,6 @@
 """How iteration ends: closing, dropping, forking and interrupting."""
 
+import collections
 import gc
 import itertools
 import multiprocessing
@@ -126,19 +127,21 @@ def test_exception_in_a_finaliser_reaches_whoever_dropped_the_object(error):
     assert caught.value.args == error.args
 
 
-def _next_interrupted_at(batches, point):
-    """``next``, with a real SIGINT at one of the points where Python handles signals."""
-    countdown = itertools.count(point, -1)
-    landed = []
+def _next_interrupted(batches, visited):
+    """``next``, with a real SIGINT at the first point not yet visited where Python handles one."""
+    passes, landed, trainer = collections.Counter(), [], os.getpid()
 
     def trace(frame, event, _):
-        if "loaderproof/loader" not in frame.f_code.co_filename or os.getpid() != trainer:
-            return
-        if event in ("call", "c_return") and next(countdown) == 0:
-            landed.append(frame.f_code.co_name)
-            signal.raise_signal(signal.SIGINT)
+        is_ours = "loaderproof/loader" in frame.f_code.co_filename and os.getpid() == trainer
+        if is_ours and event in ("call", "c_return") and not landed:
+            caller = frame.f_back
+            site = (frame.f_code, frame.f_lasti, caller.f_code, caller.f_lasti)
+            passes[site] += 1
+            if (point := (site, min(passes[site], 2))) not in visited:
+                visited.add(point)
+                landed.append(frame.f_code.co_name)
+                signal.raise_signal(signal.SIGINT)
 
-    trainer = os.getpid()
     sys.setprofile(trace)
     try:
         batch = next(batches)
@@ -151,32 +154,32 @@ def _next_interrupted_at(batches, point):
 
 
 def test_interrupt_at_any_point_of_next_never_skips_or_changes_a_batch():
+    """Epochs are run until one, its first batch included, has no new point."""
+
     def start(cls):
         torch.manual_seed(0)
-        return iter(cls(Augmented(12), 2, num_workers=1))
+        return iter(cls(Augmented(80), 2, num_workers=1, prefetch_factor=1))
 
     expected = list(start(torch.utils.data.DataLoader))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    resumed = 0
+    visited, known, refusals = set(), None, []
     try:
-        for point in range(2000):
-            batches = start(DataLoader)
-            first = _next_interrupted_at(batches, point)
-            if first is not None:
-                break
+        while known != len(visited):
+            batches, seen, known = start(DataLoader), [], len(visited)
             try:
-                rest = list(batches)
+                while len(seen) < len(expected) - 3:
+                    batch = _next_interrupted(batches, visited)
+                    seen += itertools.islice(batches, 3) if batch is None else [batch]
+                seen += batches
             except RuntimeError as error:
-                rest = str(error)
-            if isinstance(rest, str):
-                assert "its sampler was interrupted" in rest
+                refusals.append(str(error))
+                assert_same(seen, expected[: len(seen)])
             else:
-                assert_same(rest, expected)
-                resumed += 1
+                assert_same(seen, expected)
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert first is not None
-    assert resumed > point / 2 > 25
+    assert all("its sampler was interrupted" in refusal for refusal in refusals)
+    assert len(visited) > max(2 * len(refusals), 50)
 
 
 def test_no_file_of_openmp_is_left_in_dev_shm():

@@ -120,7 +120,8 @@ def test_openmp_after_a_fork_is_explained(visible_system_calls):
     if any("/libomp" in mapping.path for mapping in psutil.Process().memory_maps()):
         pytest.skip("LLVM's OpenMP survives a fork")
     program = """
-import torch, loaderproof
+import torch, loaderproof.loader.trainer.watchdog
+loaderproof.loader.trainer.watchdog._DEADLOCK_SECONDS = 0.5
 def in_parallel(_):
     torch.set_num_threads(2)
     return torch.ones(1 << 20).sum()
