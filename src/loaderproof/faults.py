@@ -53,6 +53,7 @@ def scenario(
         raise TypeError(
             "a fault needs a place: after_batch(...), in_sample(...) or in_worker_start(...)"
         )
+    workload["factory"] = workload.pop("dataset", "")
     made = vocabulary.scenario(
         name, summary, *steps, recoverable=recoverable, cold=cold, **workload
     )

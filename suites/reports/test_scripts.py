@@ -100,7 +100,7 @@ def test_every_scenario_gives_a_short_sound_script_with_no_import_of_ours(tmp_pa
         names = {getattr(node, "module", alias.name) for node in imports for alias in node.names}
         modules = {name.partition(".")[0] for name in names}
         assert modules - sys.stdlib_module_names <= {"torch", "numpy", "theirs"}, scenario.name
-        if not scenario.schedule.workload.habits:  # whose source a script carries
+        if not scenario.schedule.workload.dataset.habits:  # whose source a script carries
             assert len(list(filter(None, text.splitlines()))) <= 120, scenario.name
     linted = run_python(
         "-m",

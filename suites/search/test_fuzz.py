@@ -14,7 +14,7 @@ from loaderproof.model import plain
 from loaderproof.model.history import Event, History
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
-from loaderproof.model.workload import HABITS, Workload
+from loaderproof.model.workload import HABITS, Workload, workload_of
 from loaderproof.report import files, reproducer
 from loaderproof.search import generating, shrinking
 from loaderproof.search.fuzzing import Fuzzer
@@ -29,7 +29,7 @@ def sketches():
     drawn, missing = [], {*ACTS, *HABITS}
     for sketch in itertools.islice(generating.generate(1), 5000):
         drawn.append(sketch)
-        missing -= {fault.act for fault in sketch.faults}.union(sketch.workload.habits)
+        missing -= {fault.act for fault in sketch.faults}.union(sketch.workload.dataset.habits)
         if not missing and len(drawn) >= 200:
             break
     return drawn
@@ -46,19 +46,19 @@ def test_start_methods_and_habit_that_were_asked_for_are_drawn(monkeypatch):
     monkeypatch.setattr(Fuzzer, "run", lambda _, sketches, *__: drawn.extend(sketches))
     methods = ["--start-method", "spawn", "--start-method", "forkserver"]
     assert main(["fuzz", "--schedules", "40", "--habit", "helper", *methods]) == 3
-    assert all("helper" in sketch.workload.habits for sketch in drawn)
-    assert {sketch.workload.start_method for sketch in drawn} == {"spawn", "forkserver"}
+    assert all("helper" in sketch.workload.dataset.habits for sketch in drawn)
+    assert {sketch.workload.settings.start_method for sketch in drawn} == {"spawn", "forkserver"}
 
 
 def test_every_fault_is_drawn_and_some_fall_in_a_recovery(sketches):
     faults = [(sketch, fault) for sketch in sketches for fault in sketch.faults]
     assert {fault.act for _, fault in faults} == ACTS.keys()
-    assert any(f.point == "init" and f.visit > s.workload.workers for s, f in faults)
+    assert any(f.point == "init" and f.visit > s.workload.settings.workers for s, f in faults)
     assert any(f.point == "sample" and f.visit > 1 for _, f in faults)
 
 
 def test_every_habit_is_drawn_and_some_workloads_have_none(sketches):
-    habits = [sketch.workload.habits for sketch in sketches]
+    habits = [sketch.workload.dataset.habits for sketch in sketches]
     assert set().union(*habits) == set(HABITS)
     assert () in habits
 
@@ -66,13 +66,13 @@ def test_every_habit_is_drawn_and_some_workloads_have_none(sketches):
 def test_habit_that_would_itself_be_to_blame_is_left_out():
     def built(act, **workload):
         habits = ("shared-lock", "shared-batch")
-        return build(Sketch(Workload(habits=habits, **workload), (Fault(act, "sample", 1),)))
+        return build(Sketch(workload_of(habits=habits, **workload), (Fault(act, "sample", 1),)))
 
     assert built("slow").recoverable
     assert not built("kill-self").recoverable
-    assert built("kill-self").schedule.workload.habits == ("shared-lock", "shared-batch")
-    assert built("kill-trainer").schedule.workload.habits == ("shared-lock",)
-    assert built("kill-trainer", start_method="spawn").schedule.workload.habits == ()
+    assert built("kill-self").schedule.workload.dataset.habits == ("shared-lock", "shared-batch")
+    assert built("kill-trainer").schedule.workload.dataset.habits == ("shared-lock",)
+    assert built("kill-trainer", start_method="spawn").schedule.workload.dataset.habits == ()
 
 
 def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
@@ -87,7 +87,7 @@ def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
 def test_shrinking_keeps_just_what_the_failure_needs(period):
     needed = (Fault("kill-self", "sample", 5), Fault("kill-self", "init", visit=3))
     noise = (Fault("slow", "init"), Fault("usr1-job", "step", 2))
-    workload = Workload(
+    workload = workload_of(
         persistent=True,
         iterable=True,
         prefetch=4,
@@ -97,15 +97,17 @@ def test_shrinking_keeps_just_what_the_failure_needs(period):
     trials = itertools.count(1)
 
     def shows(sketch):
-        is_there = set(needed) <= set(sketch.faults) and sketch.workload.iterable
-        return is_there and "helper" in sketch.workload.habits and next(trials) % period == 0
+        is_there = set(needed) <= set(sketch.faults) and sketch.workload.dataset.iterable
+        return (
+            is_there and "helper" in sketch.workload.dataset.habits and next(trials) % period == 0
+        )
 
     smallest = shrinking.shrink(Sketch(workload, (noise[0], *needed, noise[1])), shows)
-    assert smallest == Sketch(Workload(iterable=True, habits=("helper",)), needed)
+    assert smallest == Sketch(workload_of(iterable=True, habits=("helper",)), needed)
 
 
 def test_failure_that_never_shows_again_is_left_as_it_was():
-    sketch = Sketch(Workload(persistent=True), (Fault("slow", "init"),))
+    sketch = Sketch(workload_of(persistent=True), (Fault("slow", "init"),))
     assert shrinking.shrink(sketch, lambda _: False) == sketch
 
 
@@ -159,8 +161,8 @@ def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(
     def in_a_recovery(sketch):
         workload = sketch.workload
         deaths = [fault for fault in sketch.faults if ACTS[fault.act].effect == "death"]
-        late = any(f.point == "init" and f.visit == workload.workers + 1 for f in deaths)
-        is_simple = workload.start_method == "fork" and not workload.break_after
+        late = any(f.point == "init" and f.visit == workload.settings.workers + 1 for f in deaths)
+        is_simple = workload.settings.start_method == "fork" and not workload.trainer.break_after
         return late and is_simple and len(sketch.faults) > 2
 
     generate = generating.generate  # only to get there sooner
@@ -184,7 +186,7 @@ def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(
 
 
 def test_loader_that_turns_a_workload_down_is_not_blamed(runner):
-    scenario = build(Sketch(Workload(start_method="spawn"), (Fault("slow", "init"),)))
+    scenario = build(Sketch(workload_of(start_method="spawn"), (Fault("slow", "init"),)))
     trial = runner.run_trial(Subject("loader", "fixtures.modes:only_forking"), scenario, 0)
     assert trial.outcome is Outcome.NOT_APPLICABLE
 

@@ -41,7 +41,9 @@ def _judge_epoch(events: list[Event], workload: Workload) -> str | None:
         return f"repeated: samples {_some(repeated)} came more than once"
     if ended and (lost := sorted(set(range(workload.samples)).difference(indices))):
         return f"lost: the epoch ended without samples {_some(lost)}"
-    for position, index in enumerate([] if workload.random and not workload.iterable else indices):
+    for position, index in enumerate(
+        [] if workload.dataset.random and not workload.dataset.iterable else indices
+    ):
         if index != position:
             kind = "reordered" if position in indices else "lost"
             return f"{kind}: sample {index} came in place of {position}"

@@ -33,7 +33,7 @@ def _is_excused(damage: Event, scenario: Scenario, history: History) -> bool:
     victims = hit - released
     if owner in victims or _may_end_any_worker(scenario.schedule):
         return True
-    if victims and "shared-lock" in scenario.schedule.workload.habits:
+    if victims and "shared-lock" in scenario.schedule.workload.dataset.habits:
         return True  # the others may have waited for a lock that a victim took with it
     if [event.details for event in to_trainer] == [("SIGINT", "group")]:
         # One Ctrl+C may be raised in the worker. That tears a file, and could land inside a

@@ -12,7 +12,7 @@ def check(scenario: Scenario, history: History) -> Iterator[Finding]:
     pressed = len(history.signals_sent("SIGINT"))
     # Python itself discards one that comes during exit, and a trainer that is leaving needs one.
     owed = len(history.before("exiting").signals_sent("SIGINT"))
-    if not scenario.schedule.workload.catches_interrupt:
+    if not scenario.schedule.workload.trainer.catches_interrupt:
         owed = min(owed, 1)
     if raised > pressed:
         yield Finding(Outcome.ABORT, f"{raised} KeyboardInterrupts for {pressed} Ctrl+C")

@@ -71,7 +71,9 @@ def _needs() -> list[_Need]:
         _Need(
             "a pipe of packets",
             vocabulary.scenario("doctor/slow-stderr", "", batches=2, slow_stderr=True),
-            ", ".join(s.name for s in scenarios.CATALOGUE if s.schedule.workload.slow_stderr),
+            ", ".join(
+                s.name for s in scenarios.CATALOGUE if s.schedule.workload.trainer.slow_stderr
+            ),
         ),
         _Need(
             "ptrace",

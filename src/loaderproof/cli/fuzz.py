@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import itertools
 import math
 import tempfile
@@ -13,7 +12,7 @@ from loaderproof.cli import finds, usage
 from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status
 from loaderproof.harness.runner import Runner, default_jobs
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import Workload, workload_of
 from loaderproof.report import terminal
 
 if TYPE_CHECKING:
@@ -44,8 +43,8 @@ def register(commands: Any) -> None:
 
 
 def _unusual(workload: Workload) -> str:
-    usual = vars(Workload(batches=workload.batches))
-    fields = dataclasses.asdict(workload).items()
+    usual = workload_of(batches=workload.dataset.batches).fields
+    fields = workload.fields.items()
     return ", ".join(f"{name}={value!r}" for name, value in fields if value != usual[name])
 
 

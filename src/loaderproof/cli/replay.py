@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> Status:
         program.confirm(failure.subject, 2 + len(seeds), arguments.yes)
     with contextlib.closing(Runner()) as runner:
         if is_command:
-            batches = failure.scenario.schedule.workload.batches
+            batches = failure.scenario.schedule.workload.dataset.batches
             result = program.admit(runner, failure.subject, batches).run(failure.scenario, seeds)
         else:
             case = [failure.subject], [failure.scenario]

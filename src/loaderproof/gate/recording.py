@@ -22,8 +22,8 @@ _MANY_EPOCHS = 50
 def is_costly(scenario: Scenario) -> bool:
     """It imports torch afresh, or starts hundreds of workers."""
     workload = scenario.schedule.workload
-    is_cold = scenario.schedule.cold or workload.start_method != "fork"
-    return is_cold or workload.epochs >= _MANY_EPOCHS
+    is_cold = scenario.schedule.cold or workload.settings.start_method != "fork"
+    return is_cold or workload.trainer.epochs >= _MANY_EPOCHS
 
 
 @dataclasses.dataclass
@@ -67,7 +67,7 @@ class Recording:
 
         def urgency(case: _Case) -> tuple[float, ...]:
             # A second trial is what shows that a scenario varies. The longest go first.
-            epochs = case.scenario.schedule.workload.epochs
+            epochs = case.scenario.schedule.workload.trainer.epochs
             return min(case.started, max(least, 2)), case.started / case.wanted, -epochs
 
         return min(needy, key=urgency, default=None)

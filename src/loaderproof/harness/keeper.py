@@ -68,7 +68,9 @@ class Keeper:
         self._visits: collections.Counter[tuple[str, int | None]] = collections.Counter()
         self._retries: collections.Counter[int] = collections.Counter()  # since the last batch
         self._is_command = spec.subject is not None and spec.subject.kind == "command"
-        self._deadlines = Deadlines(self._stage, self._schedule.workload.workers, spec.patience)
+        self._deadlines = Deadlines(
+            self._stage, self._schedule.workload.settings.workers, spec.patience
+        )
         self._leftovers = Leftovers(self._stage, self._schedule.linger)
         self._meter = Meter(limits, self._tree, sandbox)
         pinpoint = self._schedule.pinpoint
@@ -118,7 +120,7 @@ class Keeper:
     def _read_stderr(self, pipe: int) -> None:
         while chunk := os.read(pipe, 1 << 16):
             self._stderr.add(chunk)
-            if self._schedule.workload.slow_stderr:
+            if self._schedule.workload.trainer.slow_stderr:
                 time.sleep(_SLOW_STDERR_SECONDS)
 
     def _watch(self, connection: socket.socket) -> bool:

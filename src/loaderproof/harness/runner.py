@@ -39,12 +39,10 @@ def import_path() -> tuple[str, ...]:
 
 def _what_decides_the_stream(workload: Workload) -> object:
     """Workloads that agree in this share a control. If that is wrong, further ones show it."""
-    shape = (
-        "workers epochs batches batch_size persistent break_after recreate iterable dataset random "
-        "habits"
-    )
-    leftovers = workload.persistent and workload.break_after and workload.prefetch
-    return operator.attrgetter(*shape.split())(workload), leftovers
+    shape = "workers epochs batches batch_size persistent break_after recreate iterable factory"
+    fields = workload.fields
+    leftovers = fields["persistent"] and fields["break_after"] and fields["prefetch"]
+    return operator.itemgetter(*shape.split(), "random", "habits")(fields), leftovers
 
 
 class Runner:
@@ -73,7 +71,9 @@ class Runner:
     def _history(self, subject: Subject, schedule: Schedule | None, seed: int) -> History:
         floor = self._floors.get(subject, 0)
         spec = TrialSpec(subject, schedule, seed, os.getcwd(), import_path(), floor)
-        return self._launch(spec, ROOMY if schedule and schedule.workload.dataset else Limits())
+        return self._launch(
+            spec, ROOMY if schedule and schedule.workload.dataset.factory else Limits()
+        )
 
     def observe(self, subject: Subject, schedule: Schedule, seed: int = 0) -> History:
         """One trial, not yet judged."""
@@ -161,7 +161,7 @@ class Runner:
         self, cases: Sequence[tuple[Subject, Scenario]], seeds: Sequence[int], jobs: int
     ) -> Generator[Result, None, None]:
         # The longest go first, so that none is left running alone at the end.
-        ordered = sorted(cases, key=lambda case: -case[1].schedule.workload.epochs)
+        ordered = sorted(cases, key=lambda case: -case[1].schedule.workload.trainer.epochs)
         work = [
             functools.partial(self.run_trial, *case, seed) for case in ordered for seed in seeds
         ]

@@ -67,7 +67,7 @@ def _clean_up_after(keeper: int, sandbox: Sandbox) -> None:
 
 
 def _stderr_pipe(spec: TrialSpec) -> tuple[int, int]:
-    if not (spec.schedule and spec.schedule.workload.slow_stderr):
+    if not (spec.schedule and spec.schedule.workload.trainer.slow_stderr):
         return os.pipe()
     reader, writer = os.pipe2(os.O_DIRECT | os.O_CLOEXEC)  # one write fills it
     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, resource.getpagesize())
@@ -91,7 +91,7 @@ def _start_trainer(
     connection: socket.socket, spec: TrialSpec, limits: Limits, sandbox: Sandbox
 ) -> ProbeSpec:
     is_command = spec.subject is not None and spec.subject.kind == "command"
-    has_own_data = is_command or bool(spec.schedule and spec.schedule.workload.dataset)
+    has_own_data = is_command or bool(spec.schedule and spec.schedule.workload.dataset.factory)
     # With room to spare, so that the trial meets the limit that is reported, and no full /dev/shm.
     sandbox.enter(2 * limits.memory_bytes + GIB, shows_staged=has_own_data)
     address = f"\0loaderproof-{secrets.token_hex(16)}"

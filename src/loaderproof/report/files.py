@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from loaderproof.messages import too_new
-from loaderproof.model import plain
+from loaderproof.model import migrations, plain
 from loaderproof.model.ruling import Run
 from loaderproof.model.verdict import Failure, Result, Trial
 from loaderproof.report.markup import capped
 
-# Each version has only added fields and words to the one before.
-RESULTS_VERSION = 2
-FAILURE_VERSION = 3
+RESULTS_VERSION = 2  # it only added fields and words to version 1
+FAILURE_VERSION = 4
 _FAILURE_FORMAT = "loaderproof-failure"
 _MAX_SUMMARY = 1000
 
@@ -122,6 +121,10 @@ def read_failure(path: Path) -> Failure:
     try:
         if type(version) is not int or version < 1:
             raise plain.FormatError(f"its version can't be {json.dumps(version)}")
+        if version < 4:
+            migrations.upgrade_failure(content)
         return plain.from_plain(Failure, content)
-    except plain.FormatError as error:
+    except KeyError as error:
+        raise plain.FormatError(f"is damaged: it lacks {error}") from error
+    except (ValueError, TypeError, IndexError, AttributeError) as error:
         raise plain.FormatError(f"is damaged: {error}") from error

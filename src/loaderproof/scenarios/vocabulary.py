@@ -3,7 +3,7 @@
 from typing import Any
 
 from loaderproof.model.schedule import Action, Point, Scenario, Schedule, Step, SubjectKind, Target
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import workload_of
 
 
 def scenario(
@@ -17,7 +17,7 @@ def scenario(
     **workload: Any,
 ) -> Scenario:
     """Any further keywords are fields of ``Workload``."""
-    schedule = Schedule(Workload(**workload), steps, cold, linger)
+    schedule = Schedule(workload_of(**workload), steps, cold, linger)
     return Scenario(name, summary, schedule, kind, recoverable)
 
 

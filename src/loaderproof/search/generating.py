@@ -1,11 +1,10 @@
 """Draws sketches with Hypothesis."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 from hypothesis import strategies as st
 
-from loaderproof.model.workload import HABITS, HabitName, StartMethod, Workload
+from loaderproof.model.workload import HABITS, HabitName, StartMethod, Workload, workload_of
 from loaderproof.search.drawing import endless, mostly
 from loaderproof.search.sketch import ACTS, Fault, Sketch
 
@@ -17,7 +16,7 @@ _SELDOM = {"odd-error": 3, "inherited-event-loop": 1}
 _HABIT = st.sampled_from([habit for habit in HABITS for _ in range(_SELDOM.get(habit, 8))])
 
 _WORKLOADS = st.builds(
-    Workload,
+    workload_of,
     workers=mostly(2, 3, 1, 3),
     epochs=mostly(1, 2, 2),
     batches=st.just(10),
@@ -41,27 +40,29 @@ _WORKLOADS = st.builds(
 
 
 def _place(draw: st.DrawFn, workload: Workload) -> Fault:
-    first_epoch = workload.break_after or workload.batches
+    first_epoch = workload.trainer.break_after or workload.dataset.batches
     point = draw(mostly("sample", 4, *["step"] * 4, "init", "init", "fork", "teardown"))
     if point == "step":
-        steps = first_epoch + (workload.epochs - 1) * workload.batches
+        steps = first_epoch + (workload.trainer.epochs - 1) * workload.dataset.batches
         return Fault("", point, draw(st.integers(1, steps)))
     if point == "sample":
         batches = (
-            workload.batches if workload.epochs > 1 else min(first_epoch + 1, workload.batches)
+            workload.dataset.batches
+            if workload.trainer.epochs > 1
+            else min(first_epoch + 1, workload.dataset.batches)
         )
-        return Fault("", point, draw(st.integers(0, batches * workload.batch_size - 1)))
-    if point == "teardown" and workload.break_after:
+        return Fault("", point, draw(st.integers(0, batches * workload.settings.batch_size - 1)))
+    if point == "teardown" and workload.trainer.break_after:
         return Fault("", point)
     if point == "fork":
         return Fault("", point)
-    return Fault("", "init", visit=draw(st.integers(1, workload.workers)))
+    return Fault("", "init", visit=draw(st.integers(1, workload.settings.workers)))
 
 
 def _place_in_recovery(draw: st.DrawFn, workload: Workload, earlier: list[Fault]) -> Fault:
     """In the replacement's start, in the work that it redoes, or in what it replays."""
     last, deaths = earlier[-1], sum(ACTS[fault.act].effect == "death" for fault in earlier)
-    places = [Fault("", "init", visit=workload.workers + deaths)]
+    places = [Fault("", "init", visit=workload.settings.workers + deaths)]
     if last.point == "sample" and last.index is not None:
         replayed = draw(st.integers(0, last.index))
         places += [
@@ -78,9 +79,9 @@ def sketches(
     draw: st.DrawFn, methods: Sequence[StartMethod], habits: Sequence[HabitName]
 ) -> Sketch:
     drawn = {*habits, *(draw(_HABIT) for _ in range(draw(mostly(0, 3, 1, 1, 2, 3))))}
-    workload = dataclasses.replace(draw(_WORKLOADS), habits=tuple(sorted(drawn)))
+    workload = draw(_WORKLOADS).changed(habits=tuple(sorted(drawn)))
     if methods:
-        workload = dataclasses.replace(workload, start_method=draw(st.sampled_from(methods)))
+        workload = workload.changed(start_method=draw(st.sampled_from(methods)))
     faults: list[Fault] = []
     for _ in range(draw(st.sampled_from([1, 2, 2, 3, 3, _MAX_FAULTS]))):
         follows_death = bool(faults) and ACTS[faults[-1].act].effect == "death"

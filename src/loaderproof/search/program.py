@@ -10,7 +10,7 @@ from loaderproof.harness.runner import Runner, SubjectError
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Scenario, Schedule, Subject
 from loaderproof.model.verdict import Finding, Outcome, Result, Trial
-from loaderproof.model.workload import Workload
+from loaderproof.model.workload import workload_of
 
 # Nothing is known of the program until it has run once: it may prepare its data, or download it.
 _FIRST_FLOOR, _FIRST_PATIENCE = 300.0, 575.0
@@ -60,7 +60,7 @@ class Program:
         self._controls: list[History] = []
         self._batches = batches
         for _ in range(2):
-            schedule = Schedule(Workload(batches=batches))
+            schedule = Schedule(workload_of(batches=batches))
             history = runner.run_command(subject, schedule, 0, _FIRST_FLOOR, _FIRST_PATIENCE)
             self._cut_short = _limit_met(history)
             if self._cut_short:

@@ -17,8 +17,7 @@ _MAX_RERUNS = 6
 
 
 def _with(sketch: Sketch, **fields: object) -> Sketch:
-    workload = dataclasses.replace(sketch.workload, **fields)  # type: ignore[arg-type]
-    return dataclasses.replace(sketch, workload=workload)
+    return dataclasses.replace(sketch, workload=sketch.workload.changed(**fields))
 
 
 def _plainer(fault: Fault) -> Iterator[Fault]:
@@ -34,8 +33,8 @@ def _smaller(sketch: Sketch) -> Iterator[Sketch]:
     faults = sketch.faults
     unusual = {
         name: value
-        for name, value in vars(_PLAIN).items()
-        if name not in _KEPT and getattr(sketch.workload, name) != value
+        for name, value in _PLAIN.fields.items()
+        if name not in _KEPT and sketch.workload.fields[name] != value
     }
     fewer = [(), *((fault,) for fault in faults)]
     fewer += [faults[:n] + faults[n + 1 :] for n in range(len(faults))]
@@ -49,7 +48,7 @@ def _smaller(sketch: Sketch) -> Iterator[Sketch]:
             yield _with(sketch, **{name: unusual[name] for name in unusual if name != needed})
     for name, value in unusual.items():
         yield _with(sketch, **{name: value})
-    habits = sketch.workload.habits
+    habits = sketch.workload.dataset.habits
     for habit in habits if len(habits) > 1 else ():
         yield _with(sketch, habits=tuple(other for other in habits if other != habit))
     for position, fault in enumerate(faults):

@@ -139,9 +139,9 @@ def _fair_faults(sketch: Sketch) -> list[Fault]:
         is_ending = ACTS[fault.act].effect == "ending"
         needs_main = fault.act.startswith(("ctrl-c", "fork-"))
         if (
-            (needs_main and workload.consumer != "main")
+            (needs_main and workload.trainer.consumer != "main")
             or (is_ending and any(ACTS[other.act].effect == "ending" for other in kept))
-            or (fault.point == "teardown" and not workload.break_after)
+            or (fault.point == "teardown" and not workload.trainer.break_after)
             # An errand sends the process on its way, so a second step would not find it there.
             or any(dataclasses.replace(other, act=fault.act) == fault for other in kept)
         ):
@@ -156,33 +156,37 @@ def _fair_habits(workload: Workload, faults: list[Fault], catches: bool) -> tupl
     targets = {action.target for act in acts for action in ACTS[act].actions}
     harms = any(ACTS[act].effect == "harm" for act in acts)
     unfair: set[HabitName] = set(STATEFUL_HABITS if catches else ())
-    if workload.start_method != "fork" and (harms or targets & {"trainer", "group", "helpers"}):
+    if workload.settings.start_method != "fork" and (
+        harms or targets & {"trainer", "group", "helpers"}
+    ):
         unfair |= {"shared-lock", "shared-counter"}  # they have a name, and a process to remove it
-    if harms or workload.sharing == "file_system" or acts & _KILLS_AT_ANY_MOMENT:
+    if harms or workload.settings.sharing == "file_system" or acts & _KILLS_AT_ANY_MOMENT:
         unfair.add("shared-batch")  # share_memory_() makes a file in /dev/shm, if only briefly
     if "no-descriptors" in acts:
         unfair.add("event-loop")  # asyncio prints a traceback for a loop that it could not make
-    return tuple(habit for habit in workload.habits if habit not in unfair)
+    return tuple(habit for habit in workload.dataset.habits if habit not in unfair)
 
 
 def build(sketch: Sketch, name: str = "fuzz") -> Scenario:
     faults = _fair_faults(sketch)
     acts = [ACTS[fault.act] for fault in faults]
     workload = sketch.workload
-    catches = workload.catches_interrupt and any(CTRL_C in act.actions for act in acts)
+    catches = workload.trainer.catches_interrupt and any(CTRL_C in act.actions for act in acts)
     habits = _fair_habits(workload, faults, catches)
     # A helper is at risk only if there is a handler for it to inherit.
     handles = {act.handles for act in acts} | {"SIGTERM" * ("helper" in habits)}
-    workload = dataclasses.replace(
-        workload,
+    workload = workload.changed(
         habits=habits,
         handles=tuple(sorted(handles - {""})),
         catches_interrupt=catches,
-        random=workload.random and not catches,  # the next epoch depends on where it was cut
+        random=workload.dataset.random
+        and not catches,  # the next epoch depends on where it was cut
         keep="all"
-        if workload.keep == "numpy-views" and workload.payload != "tensor"
-        else workload.keep,
-        exit_with_iterator=bool(workload.exit_with_iterator and workload.break_after),
+        if workload.trainer.keep == "numpy-views" and workload.dataset.payload != "tensor"
+        else workload.trainer.keep,
+        exit_with_iterator=bool(
+            workload.trainer.exit_with_iterator and workload.trainer.break_after
+        ),
     )
     steps = tuple(
         Step(fault.point, fault.index, act.actions, act.always, fault.visit)

@@ -125,7 +125,7 @@ class _Agent:
         if stream is None or getattr(self._inside, "now", False):
             return method(iterator)
         self._link.become_trainer()
-        if self._received >= self._schedule.workload.batches:
+        if self._received >= self._schedule.workload.dataset.batches:
             self._stop()
         try:
             with self._entered():
@@ -142,7 +142,7 @@ class _Agent:
         """Gently at first, so that the program and its loaders end as they would."""
         self._received += 1
         self._link.emit("done")
-        is_first = self._received == self._schedule.workload.batches + 1
+        is_first = self._received == self._schedule.workload.dataset.batches + 1
         if is_first and threading.current_thread() is threading.main_thread():
             raise SystemExit(0)
         os._exit(0)

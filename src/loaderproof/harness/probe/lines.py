@@ -84,7 +84,7 @@ class LineSweep:
         self._link = link
         self._pinpoint = link.spec.trial.schedule and link.spec.trial.schedule.pinpoint
         self._has_habits = bool(
-            link.spec.trial.schedule and link.spec.trial.schedule.workload.habits
+            link.spec.trial.schedule and link.spec.trial.schedule.workload.dataset.habits
         )
         self._trainer = os.getpid()
         self._visits: collections.Counter[str] = collections.Counter()

@@ -34,9 +34,9 @@ class Monitoring:
         self._read()
 
     def run(self) -> None:
-        for _ in range(self._workload.workers):
+        for _ in range(self._workload.settings.workers):
             self._errands.children.sleeper()
-        for count in range(1, self._workload.batches + 1):
+        for count in range(1, self._workload.dataset.batches + 1):
             self._read()
             self._link.emit("reading")
             self._errands.run(self._link.reach("step", count))

@@ -78,7 +78,7 @@ def _watch_exit(link: Link, workload: Workload) -> None:
         link.reach("exit")
 
     def last() -> None:
-        if workload.slow_stderr:
+        if workload.trainer.slow_stderr:
             time.sleep(_EXIT_DAWDLE_SECONDS)
         else:
             link.reach("final")
@@ -103,7 +103,7 @@ def main(spec: ProbeSpec) -> None:
     logging.getLogger().addHandler(_LogForwarder(link))
     logging.captureWarnings(True)
     tempfile.gettempdir()  # cached from here on, as in any program that has used it
-    for name in workload.handles:
+    for name in workload.trainer.handles:
         signal.signal(signal.Signals[name], lambda *_: None)
     _watch_exit(link, workload)
 
@@ -127,7 +127,11 @@ def _run(program: Driver, workload: Workload, link: Link, errands: Errands) -> N
         with contextlib.closing(errands):
             errands.run(link.reach("ready"))
             program.warm_up()
-            if workload.unprivileged and os.geteuid() == 0 and not _give_up_root(program, link):
+            if (
+                workload.trainer.unprivileged
+                and os.geteuid() == 0
+                and not _give_up_root(program, link)
+            ):
                 return
             gc.collect()
             errands.run(link.reach("start"))
@@ -136,9 +140,9 @@ def _run(program: Driver, workload: Workload, link: Link, errands: Errands) -> N
         if not link.is_trainer:
             raise
         link.emit_error(error)
-    if not workload.exit_with_iterator:
+    if not workload.trainer.exit_with_iterator:
         program.let_go()
         gc.collect()
     link.emit("done")
-    if not workload.exit_with_iterator:
+    if not workload.trainer.exit_with_iterator:
         link.reach("done")

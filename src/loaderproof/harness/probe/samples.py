@@ -44,7 +44,9 @@ class Samples:
         self._link = link
         self._faulty = faulty
         self._known_pid = self._trainer = os.getpid()
-        self._theirs = pkgutil.resolve_name(workload.dataset)() if workload.dataset else None
+        self._theirs = (
+            pkgutil.resolve_name(workload.dataset.factory)() if workload.dataset.factory else None
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -61,7 +63,7 @@ class Samples:
 
     def init_worker(self, worker_id: int) -> None:
         self._introduce()
-        if self._workload.workers_ignore_term and os.getpid() != self._trainer:
+        if self._workload.dataset.workers_ignore_term and os.getpid() != self._trainer:
             signal.signal(signal.SIGTERM, lambda *_: None)
         if self._faulty:
             self._link.reach("init")
@@ -70,19 +72,19 @@ class Samples:
         self._introduce()
         workload = self._workload
         sample: dict[str, Any] = {"index": index, "tag": "sample"}
-        if workload.random:
+        if workload.dataset.random:
             sample["draws"] = [random.random(), float(np.random.randn()), torch.rand(1).item()]
         if self._theirs is not None:
             sample["theirs"] = self._theirs[index % len(self._theirs)]
         if self._faulty:
             with self.habits.around_sample(index, sample):
                 self._misbehave(self._link.reach("sample", index), sample)
-                if workload.sample_seconds:
-                    time.sleep(workload.sample_seconds)
-        content = _pattern(index, workload.sample_bytes)
-        if workload.payload == "bytes":
+                if workload.dataset.sample_seconds:
+                    time.sleep(workload.dataset.sample_seconds)
+        content = _pattern(index, workload.dataset.sample_bytes)
+        if workload.dataset.payload == "bytes":
             sample["data"] = content.tobytes()
-        elif workload.payload == "many-tensors":
+        elif workload.dataset.payload == "many-tensors":
             sample["data"] = [torch.tensor(part) for part in np.array_split(content, _MANY)]
         else:
             sample["data"] = torch.from_numpy(content)
@@ -129,14 +131,14 @@ def digest_draws(batch: Any) -> str:
 
 def damaged(indices: list[int], data: Any, workload: Workload) -> list[int]:
     """The indices whose row of ``data`` is not what the dataset made."""
-    if workload.payload == "many-tensors":
+    if workload.dataset.payload == "many-tensors":
         data = np.concatenate([np.asarray(part) for part in data], axis=1)
-    elif workload.payload == "tensor":
+    elif workload.dataset.payload == "tensor":
         data = np.asarray(data)
     if len(data) != len(indices):
         return indices
     return [
         index
         for index, row in zip(indices, data, strict=True)
-        if bytes(row) != _pattern(index, workload.sample_bytes).tobytes()
+        if bytes(row) != _pattern(index, workload.dataset.sample_bytes).tobytes()
     ]

@@ -1,7 +1,6 @@
 """The training loop that a loader is put through."""
 
 import collections
-import dataclasses
 import gc
 import multiprocessing
 import os
@@ -47,19 +46,19 @@ def _in_thread(work: Callable[[], T]) -> T:
 
 def _habits_of(workload: Workload, link: Link) -> habits.Habits:
     assert link.spec.trial.subject is not None
-    if workload.habits:
+    if workload.dataset.habits:
         os.mkdir(link.spec.effects_folder)
     setting = habits.Setting(
         link.spec.effects_folder,
         link.spec.trial.subject.name,
-        workload.start_method,
+        workload.settings.start_method,
         workload.samples,
         os.getpid(),
-        workload.workers_ignore_term,
+        workload.dataset.workers_ignore_term,
         link.emit,
     )
     return habits.Habits(
-        *(habits.BY_NAME[name](setting) for name in HABITS if name in workload.habits)
+        *(habits.BY_NAME[name](setting) for name in HABITS if name in workload.dataset.habits)
     )
 
 
@@ -79,35 +78,40 @@ class Training:
         self._interrupt_reported = False
         # Before the warm-up, so that what they hold is never taken for the subject's leak.
         self._habits = _habits_of(workload, link)
-        torch.multiprocessing.set_sharing_strategy(workload.sharing)
+        torch.multiprocessing.set_sharing_strategy(workload.settings.sharing)
         if sys.version_info >= (3, 14) and not multiprocessing.get_start_method(allow_none=True):
             multiprocessing.set_start_method("fork")  # so that a scenario means the same everywhere
-        if workload.start_method != "fork":
+        if workload.settings.start_method != "fork":
             quick_import.ask_of_children()
-        if workload.start_method == "forkserver":  # or each worker would import torch
+        if workload.settings.start_method == "forkserver":  # or each worker would import torch
             multiprocessing.set_forkserver_preload([samples.__name__])
         self._sweep = lines.LineSweep(link)
-        if workload.idle_thread:
+        if workload.trainer.idle_thread:
             threading.Thread(target=threading.Event().wait, daemon=True).start()
 
     def _build(self, workload: Workload, *, faulty: bool) -> Any:
         active = self._habits if faulty else habits.Habits()
         dataset = samples.Samples(workload, self._link, active, faulty=faulty)
         default = torch.utils.data.default_collate
-        collate = active.collating(samples.collate_by_hand if workload.custom_collate else default)
+        collate = active.collating(
+            samples.collate_by_hand if workload.settings.custom_collate else default
+        )
         # Only what differs from the default, so that a loader that lacks an option can still run.
         options = {
-            "shuffle": workload.random and not workload.iterable,
-            "multiprocessing_context": workload.start_method != "fork" and workload.start_method,
+            "shuffle": workload.dataset.random and not workload.dataset.iterable,
+            "multiprocessing_context": workload.settings.start_method != "fork"
+            and workload.settings.start_method,
             "collate_fn": collate is not default and collate,
-            "timeout": workload.timeout,
-            "prefetch_factor": workload.prefetch,
-            "persistent_workers": workload.persistent,
+            "timeout": workload.settings.timeout,
+            "prefetch_factor": workload.settings.prefetch,
+            "persistent_workers": workload.settings.persistent,
         }
         return self._subject(
-            samples.Dealt(dataset, workload.batch_size) if workload.iterable else dataset,
-            batch_size=workload.batch_size,
-            num_workers=workload.workers,
+            samples.Dealt(dataset, workload.settings.batch_size)
+            if workload.dataset.iterable
+            else dataset,
+            batch_size=workload.settings.batch_size,
+            num_workers=workload.settings.workers,
             worker_init_fn=dataset.init_worker,
             **{name: value for name, value in options.items() if value},
         )
@@ -116,19 +120,19 @@ class Training:
         """One short epoch, so that what a loader sets up once is not taken for a leak."""
         workload = self._workload
         try:
-            if workload.consumer == "main":
+            if workload.trainer.consumer == "main":
                 self._short_epoch()
             else:
                 _in_thread(self._short_epoch)  # on the main thread it could install signal handlers
         except (TypeError, NotImplementedError) as error:
-            if workload.iterable or workload.start_method != "fork":
+            if workload.dataset.iterable or workload.settings.start_method != "fork":
                 self._link.emit("absent", f"it does not take this kind of workload: {error!r}")
             raise
 
     def _short_epoch(self) -> None:
-        workload = dataclasses.replace(self._workload, batches=2 * self._workload.workers)
+        workload = self._workload.changed(batches=2 * self._workload.settings.workers)
         for count, _ in enumerate(self._build(workload, faulty=False)):
-            if count > 2 * workload.batches:
+            if count > 2 * workload.dataset.batches:
                 break
 
     def run(self) -> None:
@@ -139,11 +143,11 @@ class Training:
             # Python code in such a hook is what logging and threading have, too.
             os.register_at_fork(after_in_parent=lambda: self._link.reach("fork"))
         self._sweep.begin()
-        if self._workload.consumer == "thread":
+        if self._workload.trainer.consumer == "thread":
             _in_thread(self._epochs)
-        elif self._workload.consumer == "prefetch":
+        elif self._workload.trainer.consumer == "prefetch":
             threading.Thread(target=self._epochs, daemon=True).start()
-            for count in range(1, self._workload.batches):
+            for count in range(1, self._workload.dataset.batches):
                 with self._progress:
                     self._progress.wait_for(lambda: self._received >= count)  # noqa: B023
                 self._step(count)
@@ -153,18 +157,22 @@ class Training:
 
     def _epochs(self) -> None:
         workload = self._workload
-        for epoch in range(workload.epochs):
-            if self._loader is None or workload.recreate:
+        for epoch in range(workload.trainer.epochs):
+            if self._loader is None or workload.trainer.recreate:
                 self._loader = self._build(workload, faulty=True)
             self._habits.begin_epoch(epoch)
             try:
-                self._epoch(workload.break_after if epoch == 0 or workload.recreate else None)
+                self._epoch(
+                    workload.trainer.break_after
+                    if epoch == 0 or workload.trainer.recreate
+                    else None
+                )
             except KeyboardInterrupt:
-                if not workload.catches_interrupt:
+                if not workload.trainer.catches_interrupt:
                     raise
                 self.report_interrupt()
                 self._interrupt_reported = False
-            if workload.keep == "epoch":
+            if workload.trainer.keep == "epoch":
                 self._check_kept(leaving=0)
                 gc.collect()
                 self._link.reach("dropped")
@@ -174,13 +182,13 @@ class Training:
         link.emit("epoch")
         batches: Iterator[Any] | None = None
         try:
-            handover = workload.consumer == "handover"
+            handover = workload.trainer.consumer == "handover"
             self._sweep.phase = "start-up"
             if self._errands.openings:
                 self._errands.openings.await_next()
             batches = _in_thread(lambda: iter(self._loader)) if handover else iter(self._loader)
             assert batches is not None
-            for _ in range(break_after or 2 * workload.batches):
+            for _ in range(break_after or 2 * workload.dataset.batches):
                 try:
                     self._sweep.phase = "next"
                     batch = next(batches)
@@ -188,7 +196,7 @@ class Training:
                     link.emit("epoch-end")
                     return
                 self._consume(batch)
-            if workload.exit_with_iterator:
+            if workload.trainer.exit_with_iterator:
                 _kept_until_exit.extend((self._loader, batches))
             link.reach("teardown")
         except KeyboardInterrupt:
@@ -203,7 +211,11 @@ class Training:
     def _consume(self, batch: Any) -> None:
         try:
             indices = samples.indices_of(batch)
-            data = batch["data"].numpy() if self._workload.keep == "numpy-views" else batch["data"]
+            data = (
+                batch["data"].numpy()
+                if self._workload.trainer.keep == "numpy-views"
+                else batch["data"]
+            )
             damaged = samples.damaged(indices, data, self._workload)
             self._link.emit("batch", samples.digest_draws(batch), indices[: MAX_BATCH_SIZE + 1])
             self._check_habits(batch)
@@ -214,12 +226,12 @@ class Training:
                 self._link.emit("bad-data", f"corrupt: samples {damaged} arrived damaged")
             else:
                 self._kept.append((indices, data))
-        if self._workload.keep == "recent":
+        if self._workload.trainer.keep == "recent":
             self._check_kept(leaving=_RECENT)
         with self._progress:
             self._received += 1
             self._progress.notify()
-        if self._workload.consumer != "prefetch":
+        if self._workload.trainer.consumer != "prefetch":
             self._step(self._received)
 
     def _check_habits(self, batch: Any) -> None:

@@ -14,7 +14,7 @@ __all__ = ["CANNOT_RUN", "MARKER", "InexpressibleError", "write"]
 
 def write(failure: Failure) -> str:
     schedule = failure.scenario.schedule
-    if failure.subject.kind == "command" or schedule.workload.dataset:
+    if failure.subject.kind == "command" or schedule.workload.dataset.factory:
         raise InexpressibleError("it needs your own program or dataset; use 'replay'")
     if schedule.programs:
         raise InexpressibleError("it is a comparison with torch's loader; use 'replay'")

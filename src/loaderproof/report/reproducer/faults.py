@@ -106,7 +106,7 @@ class _Translator:
             if self._afar:
                 return block("if os.getppid() == worker:", [f"os.kill(worker, {number})"])
             return [f"signal.raise_signal({number})"]
-        count = 1 if action.target == "worker" else self._source.workload.workers
+        count = 1 if action.target == "worker" else self._source.workload.settings.workers
         if action.target in ("helpers", "shm-manager"):
             self._source.isolated = True  # a killed helper may strand files in /dev/shm
             # Not by session, which helpers may leave, and which is the shell's if the supervisor
@@ -141,7 +141,7 @@ class _Translator:
         code = _ERRANDS[action.what]
         if self._source.finding.kind != "processes":  # nobody counts it, so there is no such pipe
             code = code.replace("lambda: (os.close(alive), time.sleep(600))", "time.sleep, 600")
-        elif self._source.workload.start_method != "fork" and "alive" in code:
+        elif self._source.workload.settings.start_method != "fork" and "alive" in code:
             raise InexpressibleError("a script can't tell the trainer's fork from a worker here")
         return lines(code)
 

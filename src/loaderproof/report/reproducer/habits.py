@@ -60,7 +60,11 @@ def _damage(source: Source) -> Symptom:
 
 def symptom_of(source: Source) -> Symptom | None:
     """None if it is one that a workload without habits could show as well."""
-    finding, history, habits = source.finding, source.failure.trial.history, source.workload.habits
+    finding, history, habits = (
+        source.finding,
+        source.failure.trial.history,
+        source.workload.dataset.habits,
+    )
     if finding.outcome is Outcome.DAMAGE:
         return _damage(source)
     if finding.outcome is Outcome.UNLIKE_TORCH and finding.kind == "layout":
@@ -81,12 +85,14 @@ def symptom_of(source: Source) -> Symptom | None:
 
 
 def _classes(source: Source) -> list[str]:
-    return [name.title().replace("-", "") for name in HABITS if name in source.workload.habits]
+    return [
+        name.title().replace("-", "") for name in HABITS if name in source.workload.dataset.habits
+    ]
 
 
 def definitions(source: Source, symptom: Symptom) -> list[str]:
     """The script's own. It also has the source carry the classes."""
-    if not source.workload.habits:
+    if not source.workload.dataset.habits:
         return []
     inspects = "damage_left" in symptom.test
     source.carried = carrying.source_of(
@@ -97,19 +103,21 @@ def definitions(source: Source, symptom: Symptom) -> list[str]:
 
 def setup(source: Source) -> list[str]:
     workload = source.workload
-    if not workload.habits:
+    if not workload.dataset.habits:
         return []
-    fields = f"{source.failure.subject.name!r}, {workload.start_method!r}, {workload.samples}"
+    fields = (
+        f"{source.failure.subject.name!r}, {workload.settings.start_method!r}, {workload.samples}"
+    )
     return [
         "global habits",
-        f"setting = Setting(effects, {fields}, os.getpid(), {workload.workers_ignore_term})",
+        f"setting = Setting(effects, {fields}, os.getpid(), {workload.dataset.workers_ignore_term})",
         f"habits = Habits({', '.join(f'{name}(setting)' for name in _classes(source))})",
     ]
 
 
 def batch_checks(source: Source, kind: str) -> list[str]:
     method = {"corrupt": "wrong_values", "layout": "wrong_layout"}.get(kind)
-    if not (method and source.workload.habits):
+    if not (method and source.workload.dataset.habits):
         return []
     return block(
         "for habit in habits.all:", fail_if(f"complaint := habit.{method}(batch)", "complaint")
@@ -122,7 +130,7 @@ def _weight_limit(source: Source) -> int:
 
 
 def after_epoch(source: Source) -> list[str]:
-    if source.workload.keep != "epoch":
+    if source.workload.trainer.keep != "epoch":
         return []
     code = ["kept.clear()", "gc.collect()"]
     if limit := _weight_limit(source):

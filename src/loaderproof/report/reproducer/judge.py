@@ -62,7 +62,7 @@ def _leak(source: Source) -> Symptom:
         source.isolated |= not history.signals_sent("SIGKILL") + history.signals_sent("SIGTERM")
         linger = f"{max(source.schedule.linger, bounds.LEAK_SECONDS):g}"
         all_gone = f"select.select([all_gone], [], [], {linger})[0]"
-        if source.workload.start_method != "fork":  # whose workers inherit no pipe
+        if source.workload.settings.start_method != "fork":  # whose workers inherit no pipe
             source.isolated = True  # and whose semaphores have names in /dev/shm
             in_session = 'any(processes(rf"[RSDT] \\d+ \\d+ {trainer}"))'
             all_gone = f"until(lambda: not {in_session}, {linger})"
@@ -100,7 +100,7 @@ def symptom_of(source: Source) -> Symptom:
     if finding.outcome is Outcome.WRONG_DATA:
         return Symptom("the data is wrong", data=finding.kind)
     if finding.outcome is Outcome.LOST_INTERRUPT:
-        if source.workload.catches_interrupt:
+        if source.workload.trainer.catches_interrupt:
             return Symptom("Ctrl+C was lost", 'ended and "Caught Ctrl+C" not in log')
         return Symptom("Ctrl+C was lost", "ended and status != -signal.SIGINT")
     if finding.outcome is Outcome.NOISE:
@@ -121,14 +121,14 @@ def symptom_of(source: Source) -> Symptom:
 def _limit(source: Source, symptom: Symptom) -> float:
     """As in the harness, it is a hang only past the bound, whatever deadline a scenario sets."""
     workload = source.workload
-    work = _WORK_SECONDS + _SECONDS_PER_EPOCH * (workload.epochs - 1)
+    work = _WORK_SECONDS + _SECONDS_PER_EPOCH * (workload.trainer.epochs - 1)
     counting = bounds.LEAK_SECONDS if symptom.census else 0
-    return round(source.slept + work + bounds.hang_seconds(workload.workers) + counting)
+    return round(source.slept + work + bounds.hang_seconds(workload.settings.workers) + counting)
 
 
 def supervisor(source: Source, symptom: Symptom) -> list[str]:
     """The trainer is a fork in a session of its own, which is killed whatever happens."""
-    hangs, slow = source.finding.outcome is Outcome.HANG, source.workload.slow_stderr
+    hangs, slow = source.finding.outcome is Outcome.HANG, source.workload.trainer.slow_stderr
     reads_log = bool(re.search(r"\blog\b", symptom.test)) and not slow
     limit = _limit(source, symptom)
     setup = ['tmp = os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp()']

@@ -176,7 +176,7 @@ class Source:
 
     def render(self, body: list[str]) -> str:
         text = "\n".join(body)
-        spawns = self.workload.start_method != "fork"
+        spawns = self.workload.settings.start_method != "fork"
         for name, helper in reversed(_HELPERS.items()):
             if spawns:
                 helper = re.sub(r"mmap\.mmap\(-1, \d+\)", f'shared("REPRO_{name}")', helper)
@@ -190,7 +190,7 @@ class Source:
         if spawns and preamble:  # a worker runs this file again
             preamble = ["", *block('if __name__ == "__main__":', preamble[1:])]
         preamble = ["", *lines(_GIVING_UP), *(preamble or [""])]
-        if self.workload.slow_stderr:
+        if self.workload.trainer.slow_stderr:
             preamble.append("atexit.register(time.sleep, 0.02)  # a timing aid, which runs last")
         everything = "\n".join([*preamble, text])
         modules = [name for name in _STANDARD_MODULES.split() if _mentions(everything, name, r"\.")]
