@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.harness.launcher import Launcher
 from loaderproof.linux import hugepages
+from loaderproof.harness.start.launcher import Launcher
 
 # Tests run side by side, where OpenMP's spinning threads make some ten times as slow.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -28,7 +28,7 @@ def pytest_collection_finish():
 @functools.cache
 def _why_no_namespaces():
     """Asked of a process without torch, as the zygote does."""
-    program = "from loaderproof.harness.sandbox import *; print(why_no_namespaces() or '')"
+    program = "from loaderproof.harness.start.sandbox import *; print(why_no_namespaces() or '')"
     return subprocess.check_output([sys.executable, "-c", program], text=True).strip()
 
 

@@ -101,7 +101,7 @@ def run_command(words):
 def test_shell(page, project, monkeypatch):
     select = scenarios.select
     monkeypatch.setattr(scenarios, "select", lambda *arguments: select(*arguments)[:1])
-    monkeypatch.setattr(sweeping, "_PLOTS", {"epoch": sweeping._PLOTS["epoch"]})
+    monkeypatch.setattr(sweeping, "_RUNS", {"epoch": sweeping._RUNS["epoch"]})
     monkeypatch.setattr("loaderproof.search.fuzzing._SHRINK_SECONDS", 0)
     for line in "".join(blocks(page, "sh")).splitlines():
         words = shlex.split(line, comments=True)

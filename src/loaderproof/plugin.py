@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _SIGNATURE = (
     "loaderproof(loader=None, monitor=None, only=(), require='safety', trials=1, seed=0, "
-    "baseline=None, scenarios=None)"
+    "baseline=None, scenarios=None, command=None)"
 )
 
 
@@ -52,18 +52,24 @@ def _cases(
     seed: int | None = None,
     baseline: str | os.PathLike[str] | None = None,
     scenarios: "Sequence[Scenario] | None" = None,
+    command: str | Sequence[str] | None = None,
 ) -> list[_Case]:
     from loaderproof.gate import baseline_file, referee
     from loaderproof.gate.settings import Settings, of_project
     from loaderproof.model.schedule import Scenario
-    from loaderproof.scenarios import CATALOGUE, select
 
-    given = {"loader": loader, "monitor": monitor, "only": only, "require": require}
+    given = {
+        "loader": loader,
+        "monitor": monitor,
+        "command": command,
+        "only": only,
+        "require": require,
+    }
     own = Settings.checked(given | {"trials": trials, "seed": seed, "baseline": baseline}, root)
     settings = own.over(of_project(root))
     subjects = settings.judged
     if not subjects:
-        raise ValueError("name a loader= or a monitor=, here or in [tool.loaderproof]")
+        raise ValueError("name a loader=, a monitor= or a command=, here or in [tool.loaderproof]")
     if scenarios is not None:
         is_list = isinstance(scenarios, list | tuple) and len(scenarios) > 0
         if not is_list or not all(isinstance(item, Scenario) for item in scenarios):
@@ -76,7 +82,7 @@ def _cases(
     if settings.baseline:
         referee.check_subjects(subjects)
         known = baseline_file.read(settings.baseline)
-    selected = select(settings.only, {s.kind for s in subjects}, scenarios or CATALOGUE)
+    selected = settings.select(subjects, scenarios or ())
     compared = {s.kind for s in selected if referee.entry_for(known or {}, s.name)}
     seeds = settings.seeds()
     return [
@@ -85,6 +91,11 @@ def _cases(
         for subject in subjects
         if subject.kind == scenario.kind
     ]
+
+
+def _warn(text: str) -> None:
+    with contextlib.suppress(UserWarning):  # under -W error, a note would fail the gate
+        warnings.warn(text, stacklevel=3)
 
 
 class FaultTrial:
@@ -101,6 +112,8 @@ class FaultTrial:
 
         case = self._case
         try:
+            for note in self._runner.admit(case.subject, case.scenario.schedule):
+                _warn(note)
             result = self._runner.run(case.subject, case.scenario, case.seeds)
         except SubjectError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
@@ -111,6 +124,7 @@ class FaultTrial:
     def check(self) -> str:
         """Run it, and fail or skip the test as its verdict says. Returns the outcome's name."""
         __tracebackhide__ = True
+        from loaderproof.model.events import Unavailable
         from loaderproof.model.ruling import NEWS, Standing, nothing_compared
         from loaderproof.model.verdict import Outcome
         from loaderproof.report.failure import explain
@@ -119,14 +133,15 @@ class FaultTrial:
         ruling = self._ruling()
         standing, result, is_gated = ruling.standing, ruling.result, self._case.baseline is not None
         note = printable(f"{standing.value}: {ruling.note}")
-        is_excused = not is_gated and result.worst.history.of("unavailable")
+        is_excused = not is_gated and result.worst.history.of(Unavailable)
         if standing is Standing.FAILED or (standing is Standing.UNJUDGED and not is_excused):
-            pytest.fail(f"{note}\n" * is_gated + explain(ruling), pytrace=False)
+            pytest.fail(
+                f"{note}\n{explain(ruling)}" if is_gated else explain(ruling), pytrace=False
+            )
         if is_gated and not self._case.is_ever_compared:
             pytest.fail(printable(nothing_compared(result.subject.name)), pytrace=False)
         if is_gated and standing in NEWS:
-            with contextlib.suppress(UserWarning):  # under -W error, news would fail the gate
-                warnings.warn(f"{result.scenario.name}: {note}", stacklevel=2)
+            _warn(f"{result.scenario.name}: {note}")
         if ruling.failed:
             pytest.xfail(note)
         if result.outcome in (Outcome.UNKNOWN, Outcome.NOT_APPLICABLE):

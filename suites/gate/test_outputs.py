@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 
 from fixtures import trials
 from loaderproof import scenarios
-from loaderproof.model.history import Event, History, Life
+from loaderproof.model import events
+from loaderproof.model.history import History, Life
 from loaderproof.model.ruling import Ruling, Run, Standing
 from loaderproof.model.verdict import Finding, Outcome, Result, Trial
 from loaderproof.report import files, junit, lanes, page, summary
@@ -24,8 +25,8 @@ NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e\ud800\uffff]")
 
 
 def run_with(text, count=1):
-    events = tuple(Event(kind, text, (1,), (text,), 2, 0.5) for kind in ("log", "error", "fault"))
-    history = History(events, text, (Life(2, "trainer", text, 0, 1),))
+    notes = tuple(kind(text, pid=2, time=0.5) for kind in (events.Log, events.Error, events.Fault))
+    history = History(notes, text, (Life(2, "trainer", text, 0, 1),))
     trial = Trial(0, history, (Finding(Outcome.ABORT, text, (text,), text),))
     results = [Result(trials.SUBJECT, s, (trial,)) for s in scenarios.CATALOGUE[:count]]
     return Run([Ruling.by_requirement(result, "safety") for result in results], "safety", 1)
@@ -100,15 +101,15 @@ def test_each_process_has_a_lane_and_the_fault_is_on_its_victims(runner):
     ours = dataclasses.replace(trials.SUBJECT, name="loaderproof:DataLoader")
     history = runner.run_trial(ours, scenario, 0).history
     by_label = {lane.label.split(" (")[0]: lane for lane in lanes.chart(history).lanes}
-    assert {f"worker {event.pid}" for event in history.of("worker")} < by_label.keys()
-    (victim,) = history.of("fault")[0].numbers
+    assert {f"worker {event.pid}" for event in history.of(events.WorkerStarted)} < by_label.keys()
+    (victim,) = history.of(events.Fault)[0].victims
     marked = [label for label, lane in by_label.items() if lane.is_eventful]
     assert marked == ["harness", f"worker {victim}"]
     assert by_label[f"worker {victim}"].end < by_label[f"trainer {history.lives[0].pid}"].end
 
 
 def test_crowd_of_processes_leaves_room_for_the_one_that_was_hit():
-    events = (*(Event("worker", pid=pid) for pid in range(3, 500)), Event("fault", numbers=(400,)))
-    chart = lanes.chart(History(events))
+    crowd = (events.WorkerStarted(pid=pid) for pid in range(3, 500))
+    chart = lanes.chart(History((*crowd, events.Fault(victims=(400,)))))
     assert "worker 400" in [lane.label for lane in chart.lanes]
     assert (len(chart.lanes), chart.left_out) == (16, 482)

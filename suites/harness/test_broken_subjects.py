@@ -1,13 +1,17 @@
 """Each deliberate defect is caught, and for the right reason."""
 
+import dataclasses
 import re
 
 import pytest
 
 from fixtures.checks import ROOT
-from loaderproof import scenarios
+from loaderproof import checkers, scenarios
+from loaderproof.checkers.case import Case
 from loaderproof.gate import baseline_file
 from loaderproof.gate.referee import Referee
+from loaderproof.model import events, plain
+from loaderproof.model.history import History
 from loaderproof.model.ruling import Standing
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
@@ -80,6 +84,19 @@ def cases(kind, table, module="broken"):
         yield pytest.param(subject, *re.split(r"\s{2,}", rest), id=name)
 
 
+def reworded(history):
+    """With other words in all that is ours to word. Logs and errors are the subject's."""
+    ours = [e for e in history.of(events.Note) if not isinstance(e, events.Log | events.Error)]
+    changed = (dataclasses.replace(e, text="?") if e in ours else e for e in history.events)
+    return dataclasses.replace(history, events=tuple(changed))
+
+
+def verdicts(scenario, history):
+    """From the stored form, as a checker of a later release would see it."""
+    stored = plain.loads(History, plain.dumps(history))
+    return [finding.signature for finding in checkers.judge(Case(scenario, stored))]
+
+
 @pytest.mark.parametrize(
     ("subject", "name", "outcome", "reason"),
     [
@@ -91,10 +108,13 @@ def cases(kind, table, module="broken"):
 def test_defect_is_caught(runner, subject, name, outcome, reason):
     (scenario,) = scenarios.select([name], [subject.kind])
     result = runner.run(subject, scenario, [0])
-    if result.worst.history.of("unavailable"):
+    if result.worst.history.has(events.Unavailable):
         pytest.skip(result.worst.findings[0].summary)
     found = {f.summary for f in result.worst.findings if f.outcome is Outcome(outcome)}
     assert any(re.match(reason, summary) for summary in found), result.worst.findings
+    assert verdicts(scenario, reworded(result.worst.history)) == verdicts(
+        scenario, result.worst.history
+    )
     if "careless" in subject.name:  # no other checker sees it
         assert {finding.outcome.value for finding in result.worst.findings} <= {
             outcome,

@@ -3,42 +3,49 @@
 import pytest
 
 from loaderproof.checkers import judge
-from loaderproof.harness.clock import Clock, Moment
-from loaderproof.model import plain
-from loaderproof.model.history import Event, History
+from loaderproof.checkers.case import Case
+from loaderproof.faults.signals import kill
+from loaderproof.faults.steps import after_batch, scenario
+from loaderproof.harness.observe.clock import Clock, Moment
+from loaderproof.model import events, plain
+from loaderproof.model.history import History
 from loaderproof.model.schedule import Scenario
 from loaderproof.report.markup import printable
 from loaderproof.scenarios import CATALOGUE
-from loaderproof.scenarios.vocabulary import after_batch, kill, scenario
 
 FAULTY = scenario("test/faulty", "", after_batch(1, kill("worker")), batches=2, batch_size=1)
-FAULT = Event("fault", details=("SIGKILL", "worker"))
-CTRL_C = Event("fault", details=("SIGINT", "group"))
-ERROR, DONE, EXITING, INTERRUPTED = map(Event, ("error", "done", "exiting", "interrupted"))
-LATE = Event("late", numbers=(5000,))
+FAULT = events.Fault(signal="SIGKILL", target="worker")
+CTRL_C = events.Fault(signal="SIGINT", target="group")
+ERROR, DONE, EXITING, INTERRUPTED = (
+    events.Error(),
+    events.Done(),
+    events.Exiting(),
+    events.Interrupted(),
+)
+LATE = events.Late(idle=5)
 SWALLOWED = "Exception ignored in atexit callback\nKeyboardInterrupt:\n"
 
 
 def status(code):
-    return Event("exit", numbers=(code,))
+    return events.Exit(code)
 
 
 @pytest.mark.parametrize(
-    ("events", "stderr", "expected"),
+    ("happened", "stderr", "expected"),
     [
         ([FAULT, DONE, status(0)], "", []),
         ([FAULT, DONE, status(0)], "restarting a worker\n", []),
         ([FAULT, DONE, status(0)], "restarting a worker\n" * 21, ["noise"]),
         ([FAULT, DONE, status(0)], "Traceback (most recent call last):\n", ["noise"]),
         ([FAULT, ERROR, DONE, status(0)], "Traceback (most recent call last):\n", ["clean error"]),
-        ([FAULT, ERROR, Event("missed"), DONE, status(0)], "", ["clean error"]),
-        ([FAULT, Event("missed"), DONE, status(0)], "", ["unknown"]),
+        ([FAULT, ERROR, events.Missed(), DONE, status(0)], "", ["clean error"]),
+        ([FAULT, events.Missed(), DONE, status(0)], "", ["unknown"]),
         ([DONE, status(0)], "", ["unknown"]),
         ([ERROR, FAULT, DONE, status(0)], "", ["abort"]),
-        ([FAULT, Event("saving"), ERROR, DONE, status(0)], "", ["abort"]),
+        ([FAULT, events.Saving(), ERROR, DONE, status(0)], "", ["abort"]),
         ([FAULT, DONE, status(1)], "", ["abort"]),
         ([FAULT, DONE, status(-9)], "", ["abort"]),
-        ([Event("fault", details=("SIGKILL", "trainer")), status(-9)], "", []),
+        ([events.Fault(signal="SIGKILL", target="trainer"), status(-9)], "", []),
         ([CTRL_C, INTERRUPTED, EXITING, status(-2)], "", []),
         ([CTRL_C, INTERRUPTED, INTERRUPTED, status(-2)], "", ["abort"]),
         ([CTRL_C, ERROR, DONE, status(0)], "", ["lost interrupt", "clean error"]),
@@ -47,15 +54,19 @@ def status(code):
         ([CTRL_C, INTERRUPTED, EXITING, status(-6)], "", ["abort"]),
         ([FAULT, LATE, DONE, status(0)], "", ["slow"]),
         ([FAULT, ERROR, LATE, DONE, status(0)], "", ["clean error", "slow"]),
-        ([FAULT, LATE, Event("stall")], "", ["hang"]),
-        ([Event("missed"), LATE, DONE, status(0)], "", ["unknown", "slow"]),
-        ([FAULT, Event("cut"), DONE, status(0)], "one long line\n", ["noise"]),
-        ([FAULT, ERROR, Event("limit"), status(-9)], "Exception in thread", ["unknown"]),
-        ([Event("bad-data"), Event("limit")], "", ["wrong data", "unknown"]),
+        ([FAULT, LATE, events.Stall(idle=26, prompt=7)], "", ["hang"]),
+        ([FAULT, events.Stall(idle=24, prompt=7)], "", ["unknown"]),
+        ([FAULT, events.Stall(idle=26, prompt=7, workers=4)], "", ["unknown"]),
+        ([FAULT, events.Stall(wall=38, prompt=7, allowance=30)], "", ["hang"]),
+        ([FAULT, events.Stall(retries=101)], "", ["hang"]),
+        ([events.Missed(), LATE, DONE, status(0)], "", ["unknown", "slow"]),
+        ([FAULT, events.Cut(1), DONE, status(0)], "one long line\n", ["noise"]),
+        ([FAULT, ERROR, events.Limit(), status(-9)], "Exception in thread", ["unknown"]),
+        ([events.BadData(), events.Limit()], "", ["wrong data", "unknown"]),
     ],
 )
-def test_verdict(events, stderr, expected):
-    findings = judge(FAULTY, History(tuple(events), stderr))
+def test_verdict(happened, stderr, expected):
+    findings = judge(Case(FAULTY, History(tuple(happened), stderr)))
     assert [finding.outcome.value for finding in findings] == expected
 
 
@@ -87,8 +98,9 @@ def test_every_scenario_survives_json():
         (b"[]", r"history can't be \[\]"),
         (b"{}", "history lacks 'events'"),
         (b'{"events": [], "extra": 1}', "unknown field 'extra'"),
-        (b'{"events": [{"kind": "dance"}]}', r"history.events\[0\].kind can't be \"dance\""),
-        (b'{"events": [{"kind": "exit", "pid": true}]}', "pid can't be true"),
+        (b'{"events": [{"type": "dance"}]}', r"history.events\[0\].type can't be \"dance\""),
+        (b'{"events": [{"type": "os:system"}]}', "type can't be"),
+        (b'{"events": [{"type": "Done", "pid": true}]}', "pid can't be true"),
     ],
 )
 def test_malformed_data_names_its_place(raw, complaint):

@@ -39,7 +39,7 @@ def test_list_shows_every_scenario_once(capsys):
         (["check", "python", "train.py"], "a command goes after '--'"),
         (["check", "--"], "a command goes after '--'"),
         (["check", "--harden"], "--harden needs a command"),
-        (["check", "--loader", "a:b", "--", "true"], "--loader can't be used with a command"),
+        (["check", "--loader", "a:b", "--", "true"], "loader can't be used with a command"),
         (["check", "--only", "data/*", "--", "true"], "no scenario matches"),
         (["fuzz", "--seconds", "0"], "--seconds"),
         (["fuzz", "--out", "/dev/null/out"], "can't write to --out"),
@@ -81,7 +81,7 @@ def test_hang_shows_timeline_stacks_and_a_replay_that_works(capsys, tmp_path):
 
     (row,) = json.loads((tmp_path / "results.json").read_text())["results"]
     saved = json.loads((tmp_path / row["failure"]).read_text())
-    assert (saved["format"], saved["version"]) == ("loaderproof-failure", 3)
+    assert (saved["format"], saved["version"]) == ("loaderproof-failure", 4)
     assert plain.from_plain(Scenario, saved["scenario"]) in scenarios.CATALOGUE
     assert plain.from_plain(Trial, saved["trial"]).outcome is Outcome.HANG
 

@@ -1,12 +1,13 @@
 """What a fork does in its copy of the loop is not what the trainer did."""
 
-import shlex
 import sys
 
 import pytest
 
 from fixtures import escaping_forks
 from loaderproof import scenarios
+from loaderproof.harness.spec import TrialSpec
+from loaderproof.model import events
 from loaderproof.model.schedule import Schedule, Subject
 from loaderproof.model.verdict import Outcome
 from loaderproof.model.workload import Workload
@@ -34,14 +35,16 @@ def test_end_of_a_fork_is_only_what_it_prints(runner, loader, outcomes, printed)
     found = trial(runner, loader, "data/two-epochs")
     assert [finding.outcome for finding in found.findings] == outcomes
     assert found.history.stderr.strip().rpartition("\n")[2] == printed
-    endings = found.history.of("error", "interrupted", "done", "exiting")
-    assert [event.kind for event in endings] == ["done", "exiting"]
+    endings = found.history.of(events.Error, events.Interrupted, events.Done, events.Exiting)
+    assert list(map(type, endings)) == [events.Done, events.Exiting]
 
 
 @pytest.mark.parametrize("error", ["KeyboardInterrupt", "ValueError"])
 def test_nor_does_a_fork_speak_for_a_program(runner, error):
-    subject = Subject("command", shlex.join([sys.executable, escaping_forks.__file__, error]))
-    history = runner.run_command(subject, Schedule(Workload()), 0, floor=30, patience=120)
+    command = (sys.executable, escaping_forks.__file__, error)
+    history = runner.launch(
+        TrialSpec(Schedule(Workload()), command=command, floor=30, patience=120)
+    )
     assert history.stderr.splitlines()[-1] == error
-    assert len(history.of("batch")) == 4
-    assert history.of("error", "interrupted") == []
+    assert len(history.of(events.Batch)) == 4
+    assert history.of(events.Error, events.Interrupted) == []

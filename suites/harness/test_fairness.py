@@ -9,18 +9,14 @@ import pytest
 import torch
 
 from loaderproof import scenarios
+from loaderproof.faults.resources import FillDescriptors, LowerLimit
+from loaderproof.faults.signals import kill
+from loaderproof.faults.steps import after_batch, at, in_sample, scenario
+from loaderproof.faults.waits import AwaitStuck
 from loaderproof.harness.runner import Runner
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import scorecard
-from loaderproof.scenarios.vocabulary import (
-    AWAIT_STUCK,
-    after_batch,
-    in_sample,
-    kill,
-    scenario,
-    trainer_does,
-)
 
 OURS = Subject("loader", "loaderproof:DataLoader")
 TORCH = Subject("loader", "torch.utils.data:DataLoader")
@@ -105,10 +101,10 @@ def test_files_that_pile_up_are_a_leak_although_exit_removes_them(runner):
     "step",
     [
         in_sample(10_000, kill("self")),
-        after_batch(2, AWAIT_STUCK, kill("worker")),
-        after_batch(2, trainer_does("confirm-no-proc")),
+        after_batch(2, AwaitStuck(), kill("worker")),
+        at("start", LowerLimit("RLIMIT_NOFILE", 4200), FillDescriptors()),
     ],
-    ids=["point never reached", "condition never met", "denial not confirmed"],
+    ids=["point never reached", "condition never met", "shortage not reached"],
 )
 def test_fault_that_does_not_land_is_unknown(runner, step):
     result = runner.run(OURS, scenario("test/miss", "Misses", step), [0])

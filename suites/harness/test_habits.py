@@ -8,14 +8,15 @@ import pytest
 import torch
 
 from fixtures.checks import ROOT
-from loaderproof import checkers, faults, scenarios
+from loaderproof import checkers, faults, scenarios, standalone
+from loaderproof.checkers.case import Case
 from loaderproof.harness.probe import habits
 from loaderproof.harness.spec import Script
-from loaderproof.model.history import Event, History
+from loaderproof.model import events
+from loaderproof.model.history import History
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
 from loaderproof.model.workload import HABITS
-from loaderproof.report import reproducer
 
 TORCH = Subject("loader", "torch.utils.data:DataLoader")
 OURS = Subject("loader", "loaderproof:DataLoader")
@@ -41,7 +42,7 @@ def test_sound_loader_holds_under_all_healthy_habits_at_once(runner, loader, ite
     options = {"habits": HEALTHY, "iterable": iterable, "handles": ["SIGTERM"], "batches": 2}
     trial = runner.run_trial(Subject("loader", loader), faults.scenario("all", "", **options), 0)
     assert trial.findings == ()
-    assert len(trial.history.of("batch")) == 2
+    assert len(trial.history.of(events.Batch)) == 2
 
 
 def test_loader_that_ignores_the_collate_function_is_not_blamed_for_it(runner):
@@ -53,7 +54,7 @@ def test_loader_that_ignores_the_collate_function_is_not_blamed_for_it(runner):
 def test_what_a_killed_worker_leaves_is_seen_and_not_blamed(runner):
     (scenario,) = scenarios.select(["habit/killed-at-work"], ["loader"])
     trial = runner.run_trial(OURS, scenario, 0)
-    kinds = {event.text for event in trial.history.of("damage")}
+    kinds = {event.kind for event in trial.history.of(events.Damage)}
     assert kinds == {"torn file", "skipped clean-up", "child"}
     assert trial.findings == ()
 
@@ -66,16 +67,16 @@ def test_habits_make_a_stream_that_can_be_replayed(runner):
 
 
 def _signal(name, target, *pids):
-    return Event("fault", "", pids, (name, target))
+    return events.Fault("", pids, name, target)
 
 
-HELD, RELEASED = Event("fault", numbers=(5,)), Event("released", numbers=(5,))
+HELD, RELEASED = events.Fault(victims=(5,)), events.Released((5,))
 CTRL_C = _signal("SIGINT", "group", 2, 5)
 BOTH = {"torn file", "held lock"}
 
 
 @pytest.mark.parametrize(
-    ("events", "action", "habit", "blamed"),
+    ("happened", "action", "habit", "blamed"),
     [
         ([], None, "cache-file", BOTH),
         ([HELD, RELEASED], None, "cache-file", BOTH),
@@ -92,11 +93,11 @@ BOTH = {"torn file", "held lock"}
         ([], faults.storm("TERM", "workers"), "cache-file", set()),
     ],
 )
-def test_damage_is_blamed_only_where_no_fault_explains_it(events, action, habit, blamed):
+def test_damage_is_blamed_only_where_no_fault_explains_it(happened, action, habit, blamed):
     steps = [faults.in_sample(1, action)] if action else []
-    damage = [Event("damage", kind, (5,), ("an item",)) for kind in BOTH]
+    damage = [events.Damage("an item", kind, 5) for kind in BOTH]
     findings = checkers.judge(
-        faults.scenario("a", "", *steps, habits=[habit]), History((*events, *damage))
+        Case(faults.scenario("a", "", *steps, habits=[habit]), History((*happened, *damage)))
     )
     assert {finding.kind for finding in findings if finding.outcome is Outcome.DAMAGE} == blamed
 
@@ -112,18 +113,18 @@ def test_damage_is_blamed_only_where_no_fault_explains_it(events, action, habit,
 )
 def test_only_hidden_state_may_change_and_only_with_a_warning(warning, draws, is_wrong):
     def run(draws, hidden, *more):
-        batch = Event("batch", draws, (0, 1, 2, 3))
-        return History((Event("epoch"), batch, Event("hidden-state", hidden), *more))
+        batch = events.Batch((0, 1, 2, 3), draws)
+        return History((events.EpochBegan(), batch, events.HiddenState(hidden), *more))
 
-    history = run(draws, "other", Event("log", warning))
-    findings = checkers.judge(faults.scenario("a", ""), history, [run("same", "same")])
+    history = run(draws, "other", events.Log(warning))
+    findings = checkers.judge(Case(faults.scenario("a", ""), history, [run("same", "same")]))
     assert [finding.kind for finding in findings] == ["changed"] * is_wrong
 
 
 def _run_scripts(runner, tmp_path, *failures):
     scripts = []
     for number, failure in enumerate(failures):
-        (path := tmp_path / f"repro{number}.py").write_text(reproducer.write(failure))
+        (path := tmp_path / f"repro{number}.py").write_text(standalone.write(failure))
         scripts.append(Script(str(path), (), (sys.executable,), (f"PYTHONPATH={ROOT}",)))
     return runner.run_scripts(scripts, 2)
 
@@ -138,7 +139,7 @@ def test_script_shows_damage_and_is_quiet_about_torch(runner, tmp_path):
     assert (shown.status, quiet.status) == (1, 0), shown.stderr + quiet.stderr
     assert "sample 13's cache has 1024 of 2048 bytes" in shown.stderr
     assert "loaderproof" not in (tmp_path / "repro1.py").read_text()
-    assert shown.of("leak") == quiet.of("leak") == []
+    assert shown.of(events.Leak) == quiet.of(events.Leak) == []
 
 
 def test_script_takes_every_healthy_habit_to_a_spawned_stream(runner, tmp_path):
@@ -153,7 +154,7 @@ def test_script_takes_every_healthy_habit_to_a_spawned_stream(runner, tmp_path):
 
 def test_script_is_refused_where_its_own_fault_would_pass_for_the_bug():
     (scenario,) = scenarios.select(["habit/killed-at-work"], ["loader"])
-    history = History(tuple(Event("damage", "torn file", (pid,)) for pid in (5, 6)))
+    history = History(tuple(events.Damage("", "torn file", pid) for pid in (5, 6)))
     trial = Trial(0, history, (Finding(Outcome.DAMAGE, "", kind="torn file"),))
-    with pytest.raises(reproducer.InexpressibleError, match="damage of the same kind"):
-        reproducer.write(Failure(TORCH, scenario, "safety", 1, 1, trial))
+    with pytest.raises(standalone.InexpressibleError, match="damage of the same kind"):
+        standalone.write(Failure(TORCH, scenario, "safety", 1, 1, trial))

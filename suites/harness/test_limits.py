@@ -10,14 +10,16 @@ import pytest
 
 from fixtures.checks import PATIENCE, run_python
 from fixtures.demanding_loaders import MIB
+from loaderproof.faults.steps import after_batch, in_sample, scenario
+from loaderproof.faults.waits import pause
 from loaderproof.harness import slots
 from loaderproof.harness.limits import GIB, Limits
 from loaderproof.harness.runner import Runner
 from loaderproof.linux import memory, openmp
 from loaderproof.linux.procfs import ProcFS
+from loaderproof.model import events
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
-from loaderproof.scenarios.vocabulary import after_batch, in_sample, pause, scenario
 
 PLAIN = scenario("test/plain", "", batches=2)
 
@@ -48,15 +50,15 @@ def test_pages_that_forks_share_count_once(shared_zygote):
     runner.limits = Limits(memory_bytes=GIB)
     crowd = scenario("test/crowd", "", after_batch(12, pause(1)), workers=12)
     history = runner.observe(Subject("loader", "loaderproof:DataLoader"), crowd.schedule)
-    assert history.of("done")
-    assert not history.of("limit")
+    assert history.of(events.Done)
+    assert not history.of(events.Limit)
 
 
 def test_fault_in_every_epoch_is_no_endless_retry(runner):
     step = in_sample(0, pause(0), always=True)
     often = scenario("test/often", "", step, epochs=110, batches=1, workers=1, persistent=True)
     history = runner.observe(Subject("loader", "loaderproof:DataLoader"), often.schedule)
-    assert len(history.of("batch")) == 110
+    assert len(history.of(events.Batch)) == 110
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,7 @@ def test_trial_that_only_waits_makes_room_for_the_next(monkeypatch):
     """Three can meet only if the first two have given their slots up."""
     meeting = threading.Barrier(3, timeout=PATIENCE)
 
-    def run(spec, limits, on_waiting):
+    def run(spec, on_waiting):
         on_waiting()
         return meeting.wait()
 

@@ -5,12 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loaderproof import checkers
-from loaderproof.harness.transcript import Transcript
-from loaderproof.model.history import Event, History
+from loaderproof.checkers.case import Case
+from loaderproof.faults.steps import scenario
+from loaderproof.harness.observe.transcript import Transcript
+from loaderproof.harness.subjects.command import CommandAdapter
+from loaderproof.model import events
+from loaderproof.model.history import History
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
 from loaderproof.scenarios import commands
-from loaderproof.scenarios.vocabulary import scenario
 
 ALARM = "Exception ignored in: <function Loader.__del__>"
 CHATTER = "step 1234: all is well\n"
@@ -24,10 +27,9 @@ def excerpt(text, chunk=65536):
 
 
 def judged_as_a_program(stderr, usual):
-    events = (Event("fault"), Event("exit", numbers=(0,)))
-    control = History(events[1:], excerpt(usual).text)
-    history = History(events, excerpt(stderr).text)
-    findings = checkers.judge(commands.for_program(24, 24, 2)[0], history, [control, control])
+    control = History((events.Exit(0),), excerpt(usual).text)
+    history = History((events.Fault(), events.Exit(0)), excerpt(stderr).text)
+    findings = checkers.judge(Case(commands.SCENARIOS[0], history, [control], CommandAdapter.terms))
     return [finding.summary for finding in findings]
 
 
@@ -40,7 +42,7 @@ def test_abort_message_in_the_middle_of_a_flood_is_found_and_the_end_is_kept(run
     ]
     assert trial.history.stderr.endswith("the very end\n")
     assert "bytes cut]" in trial.history.stderr
-    assert trial.history.of("cut")[0].numbers[0] > 300_000
+    assert trial.history.of(events.Cut)[0].size > 300_000
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)

@@ -14,6 +14,7 @@ from fixtures.proctrees import ROOT_PID
 from fixtures.puppet import puppet
 from loaderproof import Monitor
 from loaderproof.harness.spec import Script
+from loaderproof.model import events
 from loaderproof.monitor import log
 from loaderproof.monitor.fields import Reading
 from loaderproof.monitor.summary import Summary
@@ -212,7 +213,11 @@ def test_trainer_ends_as_it_would_with_no_noise_or_leftover(runner, tmp_path, na
     (tmp_path / "train.py").write_text(BEGINNING + ending)
     arguments = (os.fspath(tmp_path / "log"),)
     history = runner.run_script(Script(str(tmp_path / "train.py"), arguments, (sys.executable,)))
-    assert (history.status, history.stderr, history.of("leak", "stall")) == (status, "", [])
+    assert (history.status, history.stderr, history.of(events.Leak, events.Stall)) == (
+        status,
+        "",
+        [],
+    )
     assert next(log.read(tmp_path / "log")).totals["processes"] >= 1
 
 

@@ -5,10 +5,16 @@ import json
 import pytest
 
 from fixtures.checks import ROOT
+from loaderproof import checkers, scenarios
+from loaderproof.checkers.case import Case
 from loaderproof.cli import main
-from loaderproof.model.plain import to_plain
+from loaderproof.model import migrations
+from loaderproof.model.action import Action
+from loaderproof.model.events import Event
+from loaderproof.model.plain import from_plain, to_plain
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import files
+from loaderproof.report.failure import describe
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
 
@@ -52,32 +58,53 @@ def test_version_1_opens_whole(tmp_path, encoding):
     assert len(failure.trial.history.events) == len(stored["trial"]["history"]["events"])
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_later_version_opens_whole(version):
+def leaves(value):
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [leaf for item in items for leaf in leaves(item)]
+    return [value]
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_earlier_version_opens_whole_and_is_judged_as_it_was(version):
     path = STORED.with_name(f"failure-v{version}.json")
-    stored = json.loads(path.read_text())
-    read = {
-        "format": "loaderproof-failure",
-        "version": version,
-        **to_plain(files.read_failure(path)),
-    }
-    assert holds(read, stored)
+    stored, failure = json.loads(path.read_text()), files.read_failure(path)
+    (today,) = scenarios.select([failure.scenario.name], ["loader"])
+    assert failure.scenario == today
+    for old, event in zip(
+        stored["trial"]["history"]["events"], failure.trial.history.events, strict=True
+    ):
+        kept = [*leaves(to_plain(event)), "", describe(event)]
+        assert all(leaf in kept for leaf in leaves(old)[1:] if leaf != "the blocked samples go on")
+    found = checkers.judge(Case(failure.scenario, failure.trial.history))
+    needs_no_control = [f for f in failure.trial.findings if f.kind != "changed"]
+    assert [(f.outcome, f.kind, f.summary) for f in found] == [
+        (f.outcome, f.kind, f.summary) for f in needs_no_control
+    ]
 
 
-def holds(read, stored):
-    """All that was stored, and perhaps defaults for fields that came later."""
-    if isinstance(stored, dict):
-        return all(holds(read[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return all(holds(*pair) for pair in zip(read, stored, strict=True))
-    return read == stored
+def test_newest_version_opens_unchanged():
+    path = STORED.with_name("failure-v4.json")
+    read = {"format": "loaderproof-failure", "version": 4, **to_plain(files.read_failure(path))}
+    assert read == json.loads(path.read_text())
+
+
+def test_every_action_and_event_of_version_3_becomes_todays():
+    """The file pairs one of each, as version 3 stored it, with its present form."""
+    pairs = json.loads(STORED.with_name("types-v3-to-v4.json").read_text())
+    assert [migrations._action(old) for old, _ in pairs["actions"]] == [
+        n for _, n in pairs["actions"]
+    ]
+    assert [migrations._event(old) for old, _ in pairs["events"]] == [n for _, n in pairs["events"]]
+    assert len({type(from_plain(Action, new)) for _, new in pairs["actions"]}) == 33
+    assert len({type(from_plain(Event, new)) for _, new in pairs["events"]}) == 32
 
 
 BAD_FILES = {
     "can't be read": None,
     "is damaged or is not JSON": STORED.read_bytes()[:500],
     "is not a saved failure": b'{"format": "loaderproof-results", "version": 1}',
-    "format version 4": changed(lambda content: content.update(version=4, novelty=1)),
+    "format version 5": changed(lambda content: content.update(version=5, novelty=1)),
     "lacks 'trial'": changed(lambda content: content.pop("trial")),
     "did not fail": changed(lambda content: content["trial"].update(findings=[])),
     "not MODULE:ATTR": changed(lambda content: content["subject"].update(name="os:x; import y")),

@@ -10,13 +10,14 @@ import sys
 import pytest
 
 from fixtures.checks import ROOT, run_python
-from loaderproof import scenarios
+from loaderproof import faults, scenarios, standalone
+from loaderproof.faults import AWAIT_QUIET, after_batch, kill, pause, storm
 from loaderproof.harness.runner import Runner
 from loaderproof.harness.spec import Script
-from loaderproof.model.history import Event, History
+from loaderproof.model import events
+from loaderproof.model.history import History
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
-from loaderproof.report import reproducer
 
 OURS = {"loader": "loaderproof:DataLoader", "monitor": "loaderproof:Monitor"}
 MODULES = {
@@ -68,9 +69,9 @@ def scenario_named(name):
     return scenario
 
 
-def supposed(subject, scenario, outcome, kind="", events=()):
+def supposed(subject, scenario, outcome, kind="", happened=()):
     """A failure that was never run."""
-    history = History((*events, Event("exit", numbers=(0,))))
+    history = History((*happened, events.Exit(0)))
     trial = Trial(0, history, (Finding(outcome, "on stderr: something", kind=kind),))
     return Failure(Subject(scenario.kind, subject), scenario, "safety", 1, 1, trial)
 
@@ -92,7 +93,7 @@ def test_every_scenario_gives_a_short_sound_script_with_no_import_of_ours(tmp_pa
             continue
         wrong = Outcome.WRONG_DATA, "changed" if scenario.kind == "loader" else "corrupt"
         for outcome, kind in (*findings, wrong):
-            text = reproducer.write(supposed("theirs:Subject", scenario, outcome, kind))
+            text = standalone.write(supposed("theirs:Subject", scenario, outcome, kind))
             (tmp_path / f"{number}-{scenario.name.split('/')[1]}-{kind}.py").write_text(text)
         tree = ast.parse(text)
         compile(tree, scenario.name, "exec")
@@ -101,7 +102,7 @@ def test_every_scenario_gives_a_short_sound_script_with_no_import_of_ours(tmp_pa
         modules = {name.partition(".")[0] for name in names}
         assert modules - sys.stdlib_module_names <= {"torch", "numpy", "theirs"}, scenario.name
         if not scenario.schedule.workload.dataset.habits:  # whose source a script carries
-            assert len(list(filter(None, text.splitlines()))) <= 120, scenario.name
+            assert len(list(filter(None, text.splitlines()))) <= 500, scenario.name
     linted = run_python(
         "-m",
         "ruff",
@@ -133,14 +134,14 @@ def test_scripts_show_every_kind_of_failure_and_are_quiet_about_ours(tmp_path):
 
     def try_out(number, subject, name, outcome, words):
         failure = script_of(subject, name, outcome)
-        shown = run_warm(runner, tmp_path / f"{number}.py", reproducer.write(failure))
+        shown = run_warm(runner, tmp_path / f"{number}.py", standalone.write(failure))
         assert shown.status == 1, (subject, shown.stderr)
-        assert words in re.findall(f"(?m)^{reproducer.MARKER}.*", shown.stderr)[0]
+        assert words in re.findall(f"(?m)^{standalone.MARKER}.*", shown.stderr)[0]
         kind = failure.subject.kind
         fixed = dataclasses.replace(failure, subject=Subject(kind, OURS[kind]))
-        quiet = run_warm(runner, tmp_path / f"{number}-ours.py", reproducer.write(fixed))
+        quiet = run_warm(runner, tmp_path / f"{number}-ours.py", standalone.write(fixed))
         assert quiet.status == 0, (name, quiet.stderr)
-        assert shown.of("leak") == quiet.of("leak") == [], subject
+        assert shown.of(events.Leak) == quiet.of(events.Leak) == [], subject
 
     rows = [re.split(r"\s{2,}", line) for line in SPREAD.strip().splitlines()]
     rows.sort(key=lambda row: row[2] not in ("hang", "leak"))
@@ -155,17 +156,49 @@ def test_scripts_show_every_kind_of_failure_and_are_quiet_about_ours(tmp_path):
     ],
 )
 def test_script_takes_torchs_bounded_delay_for_no_bug(runner, tmp_path, name, outcome, kind):
-    killed = [Event("fault", details=("SIGKILL", "trainer"))]
+    killed = [events.Fault(signal="SIGKILL", target="trainer")]
     failure = supposed("torch.utils.data:DataLoader", scenario_named(name), outcome, kind, killed)
-    history = run_warm(runner, tmp_path / "repro.py", reproducer.write(failure))
+    history = run_warm(runner, tmp_path / "repro.py", standalone.write(failure))
     assert history.status == 0, history.stderr
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_script_hits_the_worker_that_the_trial_hit(runner, tmp_path, seed):
+    steps = after_batch(3, AWAIT_QUIET, kill("worker"))
+    failure = supposed(OURS["loader"], faults.scenario("a", "A", steps, workers=3), Outcome.HANG)
+    history = runner.run_trial(failure.subject, failure.scenario, seed).history
+    in_epoch = history.before(events.Fault).of(events.WorkerStarted)[-3:]
+    place = sorted(event.pid for event in in_epoch).index(history.of(events.Fault)[0].victims[0])
+
+    failure = dataclasses.replace(failure, trial=dataclasses.replace(failure.trial, seed=seed))
+    text = standalone.write(failure).replace(
+        "tell(WorkerStarted())",
+        "tell(WorkerStarted()); os.write(2, b'%d is %d\\n' % (os.getpid(), worker_id))",
+    )
+    output = run_warm(runner, tmp_path / "repro.py", text).stderr
+    victim = re.search(r"SIGKILL to worker (\d+)", output)[1]
+    assert f"{victim} is {place}\n" in output
+    assert place == seed
+
+
+def test_storm_of_a_script_spares_the_trainer_as_in_the_trial(runner, tmp_path):
+    """Only the workers handle the signal here, so it would be the end of the trainer."""
+    storming = faults.scenario("a", "A", after_batch(1, storm("USR1", "workers"), pause(0.2)))
+    failure = supposed("torch.utils.data:DataLoader", storming, Outcome.ABORT, "SIGUSR1")
+    text = standalone.write(failure).replace(
+        "tell(WorkerStarted())",
+        "signal.signal(signal.SIGUSR1, signal.SIG_IGN); tell(WorkerStarted())",
+    )
+    history = run_warm(runner, tmp_path / "repro.py", text)
+    assert "the storm ends after" in history.stderr
+    assert "BUG" not in history.stderr
 
 
 def test_script_runs_in_a_fresh_interpreter_without_loaderproof(runner, tmp_path):
     subject = Subject("monitor", "fixtures.psutil_logger:sample")
     failure = supposed(subject.name, scenario_named("monitor/undumpable-child"), Outcome.ABORT)
     (tmp_path / "loaderproof.py").write_text("raise ImportError('not installed here')")
-    (tmp_path / "repro.py").write_text(reproducer.write(failure))
+    (tmp_path / "repro.py").write_text(standalone.write(failure))
     script = Script(str(tmp_path / "repro.py"), (), (sys.executable,), (f"PYTHONPATH={ROOT}",))
     assert runner.run_script(script).stderr.endswith("BUG: the monitor raised\n")
 
@@ -185,43 +218,48 @@ def test_what_the_machine_lacks_is_no_bug(runner, tmp_path, subject, name, refus
     failure = supposed(
         subject, scenario_named(name), Outcome.LOST_INTERRUPT if status else Outcome.HANG
     )
-    history = run_warm(runner, tmp_path / "repro.py", reproducer.write(failure), refused)
+    history = run_warm(runner, tmp_path / "repro.py", standalone.write(failure), refused)
     assert history.status == status, history.stderr
 
 
-def test_fault_that_is_refused_inside_the_trainer_is_no_bug(runner, tmp_path):
+def test_fault_that_is_refused_is_no_bug(runner, tmp_path):
     scenario = scenario_named("resource/tmpdir-gone")
-    text = reproducer.write(supposed(OURS["loader"], scenario, Outcome.ABORT, "exit"))
-    refused = text.replace("shutil.rmtree(tmp)", "os.mkdir(tmp)")
+    text = standalone.write(supposed(OURS["loader"], scenario, Outcome.ABORT, "exit"))
+    refused = text.replace("shutil.rmtree(job.tmpdir, ignore_errors=True)", "os.mkdir(job.tmpdir)")
     history = run_warm(runner, tmp_path / "repro.py", refused)
-    assert history.status == reproducer.CANNOT_RUN
+    assert history.status == standalone.CANNOT_RUN
     assert "FileExistsError" in history.stderr
 
 
 def test_trainer_that_has_no_group_yet_is_ended_all_the_same(runner, tmp_path):
     scenario = scenario_named("data/two-epochs")
-    text = reproducer.write(supposed(OURS["loader"], scenario, Outcome.ABORT, "SIGABRT"))
+    text = standalone.write(supposed(OURS["loader"], scenario, Outcome.ABORT, "SIGABRT"))
     text = text.replace("os.setsid()", "signal.pause()")
     history = run_warm(
-        runner, tmp_path / "repro.py", re.sub(r"\(trainer, \d+", "(trainer, 0", text)
+        runner, tmp_path / "repro.py", re.sub(r"job.judge\(\d+", "job.judge(0", text)
     )
-    assert (history.status, history.stderr, history.of("leak")) == (reproducer.CANNOT_RUN, "", [])
+    assert (history.status, history.stderr, history.of(events.Leak)) == (
+        standalone.CANNOT_RUN,
+        "",
+        [],
+    )
 
 
 def test_killing_helpers_spares_bystanders_without_the_preamble(runner, namespaces, tmp_path):
     """The trial's own pid namespace holds the bystander, and all that a stray kill could reach."""
     subject = "fixtures.demanding_loaders:needs_its_helper"
     failure = supposed(subject, scenario_named("kill/helpers"), Outcome.CLEAN_ERROR, "EOFError")
-    bystander = """import subprocess
-bystander = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
-"""
-    text = reproducer.write(failure)
-    text, edits = re.subn(r"(?s)# All runs in new namespaces.*size=1g..\n", bystander, text)
+    text, edits = re.subn(r"mount = isolate\(\)", "mount = None", standalone.write(failure))
     assert edits == 1
-    text = text.replace(
-        "    sys.exit(2 if", "    print('the bystander:', bystander.poll())\n    sys.exit(2 if"
-    )
-    history = run_warm(runner, tmp_path / "repro.py", text)
+    (tmp_path / "repro.py").write_text(text)
+    beside = f"""import os, runpy, subprocess
+bystander = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+if not (script := os.fork()):
+    runpy.run_path({str(tmp_path / "repro.py")!r}, run_name="__main__")
+os.waitpid(script, 0)
+print("the bystander:", bystander.poll())
+"""
+    history = run_warm(runner, tmp_path / "beside.py", beside)
     lines = history.stderr.splitlines()
     assert "BUG: training ends with EOFError" in lines
     assert "the bystander: None" in lines

@@ -13,12 +13,15 @@ import pytest
 
 from fixtures.checks import ROOT, run_python
 from loaderproof import checkers
-from loaderproof.checkers.command import without_usual_delays
+from loaderproof.checkers.case import Case
 from loaderproof.cli import main
 from loaderproof.harness.limits import Limits
 from loaderproof.harness.runner import Runner
-from loaderproof.model.history import Event, History
-from loaderproof.model.schedule import Schedule, Subject
+from loaderproof.harness.spec import TrialSpec
+from loaderproof.harness.subjects.command import CommandAdapter
+from loaderproof.model import events
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Schedule
 from loaderproof.model.verdict import Outcome
 from loaderproof.model.workload import Workload
 from loaderproof.scenarios import commands
@@ -47,6 +50,32 @@ def test_script_that_hides_a_death_is_caught_and_hardening_helps(capsys, tmp_pat
     saved = json.loads((tmp_path / "results.json").read_text())["results"][0]["failure"]
     assert main(["replay", str(tmp_path / saved)]) == 2
     assert "pass --yes" in capsys.readouterr().err
+
+
+def test_program_has_a_baseline_that_gates_it_under_pytest_too(pytester, capsys):
+    """The marker gives one test for each scenario, which is what sharding splits."""
+    quits, only = [*TRAIN, "one-epoch", "quits-quietly"], "kill/worker-in-batch"
+    options = ["--yes", "--only", only, "--baseline", "known.toml", "--update-baseline"]
+    assert main(["check", *options, "--trials", "1", "--", *quits]) == 0
+    assert f'"{only}" = "abort: exit (1 of 1)"' in Path("known.toml").read_text()
+    Path("sound.toml").write_text(
+        Path("known.toml").read_text().replace("abort: exit", "recovered")
+    )
+    pytester.makepyfile(
+        f"""
+        import pytest
+        gate = pytest.mark.loaderproof.with_args(command={quits!r}, only={only!r})
+
+        @gate(baseline="known.toml")
+        def test_known(fault_trial):
+            fault_trial.check()
+
+        @gate(baseline="sound.toml")
+        def test_regression(fault_trial):
+            fault_trial.check()
+        """
+    )
+    pytester.runpytest_inprocess("-p", "no:xdist").assert_outcomes(xfailed=1, failed=1)
 
 
 def test_torchrun_with_two_ranks_that_are_not_seeded(capsys):
@@ -78,8 +107,7 @@ def test_program_that_cannot_be_judged_gets_a_message_and_no_pass(capsys, comman
 
 def run_shell(runner, line):
     """A program that needs no torch, and so is quick."""
-    subject = Subject("command", shlex.join(["sh", "-ec", line]))
-    return runner.run_command(subject, Schedule(Workload()), 0, floor=1, patience=0)
+    return runner.launch(TrialSpec(Schedule(Workload()), command=("sh", "-ec", line), floor=1))
 
 
 def test_program_sees_what_is_staged_in_dev_shm_and_cannot_harm_it(runner, namespaces):
@@ -91,7 +119,7 @@ def test_program_sees_what_is_staged_in_dev_shm_and_cannot_harm_it(runner, names
         files = {path.name: path.read_text() for path in Path(folder).iterdir()}
     assert (history.status, history.stderr) == (0, "data")
     assert files == {name: name for name in ("data", "changed", "removed")}
-    assert [leak.details for leak in history.of("leak")] == [("/dev/shm/new-2",)]
+    assert [leak.items for leak in history.of(events.Leak)] == [("/dev/shm/new-2",)]
 
 
 def test_program_sees_what_is_staged_in_its_tmpdir(tmp_path):
@@ -106,7 +134,7 @@ def test_program_sees_what_is_staged_in_its_tmpdir(tmp_path):
 def test_program_may_have_hundreds_of_processes(runner):
     line = 'for n in $(seq 300); do sleep 600 & all="$all $!"; done; sleep 1; kill $all; wait'
     history = run_shell(runner, line)
-    assert (history.status, history.of("limit", "leak")) == (0, [])
+    assert (history.status, history.of(events.Limit, events.Leak)) == (0, [])
 
 
 def test_program_that_meets_a_limit_is_unknown_and_is_told_which(monkeypatch, capsys):
@@ -117,14 +145,15 @@ def test_program_that_meets_a_limit_is_unknown_and_is_told_which(monkeypatch, ca
     assert "with no fault, the harness ended the trial at its limit of 0.5 s" in out
 
 
-def test_delay_that_a_program_always_has_is_not_slow():
-    def delays(milliseconds):
-        usual = History((Event("late", numbers=(4000,)),))
-        history = History((Event("late", numbers=(milliseconds,)),))
-        return without_usual_delays(history, [usual]).of("late")
+def outcomes(history, control):
+    case = Case(commands.SCENARIOS[0], history, [control, control], CommandAdapter.terms)
+    return [finding.outcome for finding in checkers.judge(case)]
 
-    assert not delays(4300)
-    assert delays(9000)
+
+def test_delay_that_a_program_always_has_is_not_slow():
+    usual = History((events.Late(idle=4),))
+    assert outcomes(History((events.Fault(), events.Late(idle=4.3))), usual) == []
+    assert outcomes(History((events.Fault(), events.Late(idle=9))), usual) == [Outcome.SLOW]
 
 
 class Terminal(io.StringIO):
@@ -148,41 +177,39 @@ def test_consent_runs_it_in_the_working_folder_and_leaves_its_files(monkeypatch,
 
 
 def batches(*checksums):
-    return [Event("batch" if c else "epoch-end", c, details=("iterator 1",)) for c in checksums]
+    return [events.Batch(digest=c) if c else events.EpochEnded() for c in checksums]
 
 
 def ending(status):
-    return Event("exit", numbers=(status,))
+    return events.Exit(status)
 
 
-KILL = Event("fault", details=("SIGKILL", "worker"))
-CTRL_C = Event("fault", details=("SIGINT", "group"))
-USUAL_LEAK = Event("leak", "temp files", (1,), ("$TMPDIR/run_ab_1cdef/0",))
-OTHER_NAMES = Event("leak", "temp files", (2,), ("$TMPDIR/run_zz9yyxxw/a", "$TMPDIR/run_zz9yyxxw"))
+KILL = events.Fault(signal="SIGKILL", target="worker")
+CTRL_C = events.Fault(signal="SIGINT", target="group")
+USUAL_LEAK = events.Leak("temp files", 1, ("$TMPDIR/run_ab_1cdef/0",))
+OTHER_NAMES = events.Leak("temp files", 2, ("$TMPDIR/run_zz9yyxxw/a", "$TMPDIR/run_zz9yyxxw"))
 CONTROL = History((*batches("a", "b", ""), ending(0), USUAL_LEAK), "Exception ignored in: <x 0x1f>")
 
 
 @pytest.mark.parametrize(
-    ("events", "stderr", "outcome"),
+    ("happened", "stderr", "outcome"),
     [
         ([KILL, *CONTROL.events], "Exception ignored in: <x 0x2e>", None),
         ([KILL, *CONTROL.events], "Exception in thread T:", Outcome.NOISE),
         ([KILL, *batches("a", "c", ""), ending(0)], "", Outcome.WRONG_DATA),
         ([KILL, *batches("a", ""), ending(0)], "", Outcome.WRONG_DATA),
         ([KILL, *batches("a"), ending(0)], "", Outcome.ABORT),
-        ([KILL, *batches("a"), Event("error"), ending(1)], "RuntimeError: x", Outcome.CLEAN_ERROR),
-        ([KILL, *batches("a"), Event("error"), ending(0)], "", Outcome.ABORT),
-        ([KILL, Event("error"), *batches("c", "d"), ending(0)], "", Outcome.CLEAN_ERROR),
+        ([KILL, *batches("a"), events.Error(), ending(1)], "RuntimeError: x", Outcome.CLEAN_ERROR),
+        ([KILL, *batches("a"), events.Error(), ending(0)], "", Outcome.ABORT),
+        ([KILL, events.Error(), *batches("c", "d"), ending(0)], "", Outcome.CLEAN_ERROR),
         ([KILL, *batches("a", "b", ""), ending(0), OTHER_NAMES], "", None),
         ([KILL, *batches("a"), ending(134)], "", Outcome.ABORT),
         ([CTRL_C, *batches("a"), ending(130)], "", None),
         ([CTRL_C, *CONTROL.events], "", Outcome.LOST_INTERRUPT),
-        ([Event("epoch", "handles SIGINT"), CTRL_C, *CONTROL.events], "", None),
-        ([CTRL_C, ending(1), Event("leak", "processes", (1,), ("worker 7",))], "", Outcome.LEAK),
-        ([Event("missed"), *CONTROL.events], "", Outcome.UNKNOWN),
+        ([events.EpochBegan(handles_interrupt=True), CTRL_C, *CONTROL.events], "", None),
+        ([CTRL_C, ending(1), events.Leak("processes", 1, ("worker 7",))], "", Outcome.LEAK),
+        ([events.Missed(), *CONTROL.events], "", Outcome.UNKNOWN),
     ],
 )
-def test_program_is_judged_against_its_own_runs(events, stderr, outcome):
-    scenario = commands.for_program(24, 24, 2)[0]
-    findings = checkers.judge(scenario, History(tuple(events), stderr), [CONTROL, CONTROL])
-    assert [finding.outcome for finding in findings] == [outcome] * bool(outcome)
+def test_program_is_judged_against_its_own_runs(happened, stderr, outcome):
+    assert outcomes(History(tuple(happened), stderr), CONTROL) == ([outcome] if outcome else [])

@@ -11,10 +11,11 @@ from fixtures import unlike_loaders
 from fixtures.checks import ROOT
 from loaderproof import checkers
 from loaderproof.checkers import difference
+from loaderproof.checkers.case import Case
 from loaderproof.checkers.tolerances import TOLERANCES
 from loaderproof.cli import main
-from loaderproof.model import observation, plain
-from loaderproof.model.history import Event, History
+from loaderproof.model import events, observation, plain
+from loaderproof.model.history import History
 from loaderproof.model.observation import (
     BATCH,
     END,
@@ -187,13 +188,13 @@ def test_torch_is_the_measure_only_where_it_is_right_and_agrees_with_itself():
     assert compared(error("ValueError", result=PLANTED_ERROR), {"result": BATCH}).findings
 
 
-def history(*events, stderr=""):
-    over = Event("seen", OVER, (0,), (observation.encode("", {}),))
-    ending = (over, Event("done"), Event("exit", numbers=(0,)))
-    return History(events if events[:1] == (STALL,) else events + ending, stderr)
+def history(*happened, stderr=""):
+    over = events.Seen(0, OVER, (observation.encode("", {}),))
+    ending = (over, events.Done(), events.Exit(0))
+    return History(happened if happened[:1] == (STALL,) else happened + ending, stderr)
 
 
-STALL, LEAK = Event("stall", "no progress"), Event("leak", "threads", (1,))
+STALL, LEAK = events.Stall(idle=30), events.Leak("threads", 1)
 
 
 @pytest.mark.parametrize(
@@ -203,12 +204,12 @@ STALL, LEAK = Event("stall", "no progress"), Event("leak", "threads", (1,))
         (history(), history(STALL), [Outcome.UNKNOWN]),
         (history(STALL), history(STALL), [Outcome.UNKNOWN]),
         (history(LEAK), history(LEAK), []),
-        (history(LEAK), history(dataclasses.replace(LEAK, text="processes")), [Outcome.LEAK]),
+        (history(LEAK), history(dataclasses.replace(LEAK, kind="processes")), [Outcome.LEAK]),
         (history(stderr="oh dear\n"), history(), [Outcome.NOISE]),
     ],
 )
-def test_a_mishap_counts_only_if_torch_is_free_of_it(subject, torch, expected):
-    findings = checkers.judge(scenario_of([Program()]), subject, [torch])
+def test_a_failure_counts_only_if_torch_is_free_of_it(subject, torch, expected):
+    findings = checkers.judge(Case(scenario_of([Program()]), subject, [torch]))
     assert [finding.outcome for finding in findings] == expected
 
 

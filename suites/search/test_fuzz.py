@@ -7,29 +7,46 @@ import re
 
 import pytest
 
-from loaderproof import checkers
+from loaderproof import checkers, standalone
+from loaderproof.checkers.case import Case
 from loaderproof.cli import main
+from loaderproof.faults import RECIPES
+from loaderproof.faults.signals import KILL_SELF
 from loaderproof.harness.spec import Script
-from loaderproof.model import plain
-from loaderproof.model.history import Event, History
+from loaderproof.model import events, plain
+from loaderproof.model.history import History
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
 from loaderproof.model.workload import HABITS, Workload, workload_of
-from loaderproof.report import files, reproducer
+from loaderproof.report import files
 from loaderproof.search import generating, shrinking
 from loaderproof.search.fuzzing import Fuzzer
-from loaderproof.search.sketch import ACTS, Fault, Sketch, build
+from loaderproof.search.sketch import Place, PlacedFault, Sketch, build
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
+
+SLOW, KILL_TRAINER, USR1 = (
+    next(recipe for recipe in RECIPES if recipe.text == text)
+    for text in ("the worker is slow", "the trainer is killed", "the job gets SIGUSR1")
+)
+
+
+def placed(recipe, point, index=None, visit=1):
+    return PlacedFault(recipe, Place(point, index, visit))
+
+
+def signature(event):
+    plain = build(Sketch(Workload(), ()))
+    return checkers.judge(Case(plain, History((event,))))[0].signature
 
 
 @pytest.fixture(scope="module")
 def sketches():
     """Enough to draw every fault and habit; how many depends on the release of Hypothesis."""
-    drawn, missing = [], {*ACTS, *HABITS}
+    drawn, missing = [], {*RECIPES, *HABITS}
     for sketch in itertools.islice(generating.generate(1), 5000):
         drawn.append(sketch)
-        missing -= {fault.act for fault in sketch.faults}.union(sketch.workload.dataset.habits)
+        missing -= {fault.recipe for fault in sketch.faults}.union(sketch.workload.dataset.habits)
         if not missing and len(drawn) >= 200:
             break
     return drawn
@@ -52,9 +69,11 @@ def test_start_methods_and_habit_that_were_asked_for_are_drawn(monkeypatch):
 
 def test_every_fault_is_drawn_and_some_fall_in_a_recovery(sketches):
     faults = [(sketch, fault) for sketch in sketches for fault in sketch.faults]
-    assert {fault.act for _, fault in faults} == ACTS.keys()
-    assert any(f.point == "init" and f.visit > s.workload.settings.workers for s, f in faults)
-    assert any(f.point == "sample" and f.visit > 1 for _, f in faults)
+    assert {fault.recipe for _, fault in faults} == set(RECIPES)
+    assert any(
+        f.place.point == "init" and f.place.visit > s.workload.settings.workers for s, f in faults
+    )
+    assert any(f.place.point == "sample" and f.place.visit > 1 for _, f in faults)
 
 
 def test_every_habit_is_drawn_and_some_workloads_have_none(sketches):
@@ -66,27 +85,27 @@ def test_every_habit_is_drawn_and_some_workloads_have_none(sketches):
 def test_habit_that_would_itself_be_to_blame_is_left_out():
     def built(act, **workload):
         habits = ("shared-lock", "shared-batch")
-        return build(Sketch(workload_of(habits=habits, **workload), (Fault(act, "sample", 1),)))
+        return build(Sketch(workload_of(habits=habits, **workload), (placed(act, "sample", 1),)))
 
-    assert built("slow").recoverable
-    assert not built("kill-self").recoverable
-    assert built("kill-self").schedule.workload.dataset.habits == ("shared-lock", "shared-batch")
-    assert built("kill-trainer").schedule.workload.dataset.habits == ("shared-lock",)
-    assert built("kill-trainer", start_method="spawn").schedule.workload.dataset.habits == ()
+    assert built(SLOW).recoverable
+    assert not built(KILL_SELF).recoverable
+    assert built(KILL_SELF).schedule.workload.dataset.habits == ("shared-lock", "shared-batch")
+    assert built(KILL_TRAINER).schedule.workload.dataset.habits == ("shared-lock",)
+    assert built(KILL_TRAINER, start_method="spawn").schedule.workload.dataset.habits == ()
 
 
 def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
-    trial = Trial(0, History((Event("exit", numbers=(0,)),)), (Finding(Outcome.HANG, ""),))
+    trial = Trial(0, History((events.Exit(0),)), (Finding(Outcome.HANG, ""),))
     for scenario in map(build, sketches):
         assert plain.loads(Scenario, plain.dumps(scenario)) == scenario
         failure = Failure(Subject("loader", "theirs:Loader"), scenario, "safety", 1, 1, trial)
-        assert ast.parse(reproducer.write(failure)).body
+        assert ast.parse(standalone.write(failure)).body
 
 
 @pytest.mark.parametrize("period", [1, 3], ids=["steady", "one trial in three"])
 def test_shrinking_keeps_just_what_the_failure_needs(period):
-    needed = (Fault("kill-self", "sample", 5), Fault("kill-self", "init", visit=3))
-    noise = (Fault("slow", "init"), Fault("usr1-job", "step", 2))
+    needed = (placed(KILL_SELF, "sample", 5), placed(KILL_SELF, "init", visit=3))
+    noise = (placed(SLOW, "init"), placed(USR1, "step", 2))
     workload = workload_of(
         persistent=True,
         iterable=True,
@@ -107,20 +126,18 @@ def test_shrinking_keeps_just_what_the_failure_needs(period):
 
 
 def test_failure_that_never_shows_again_is_left_as_it_was():
-    sketch = Sketch(workload_of(persistent=True), (Fault("slow", "init"),))
+    sketch = Sketch(workload_of(persistent=True), (placed(SLOW, "init"),))
     assert shrinking.shrink(sketch, lambda _: False) == sketch
 
 
 def test_signature_ignores_what_varies_and_keeps_what_does_not():
     def leak(*items):
-        finding = Finding(Outcome.LEAK, f"temp files: {len(items)} left", items, "temp files")
-        return checkers.signature(finding, History(()))
+        return signature(events.Leak("temp files", len(items), items))
 
     def hang(pid, function):
         frames = f'  File "/lib/python3.11/selectors.py", line {pid} in select\n'
         frames += f'  File "/lib/python3.11/site-packages/x.py", line 9 in {function}'
-        finding = Finding(Outcome.HANG, "no progress", (f"trainer {pid}, sleeping\n{frames}",))
-        return checkers.signature(finding, History(()))
+        return signature(events.Stall(idle=30, stacks=(f"trainer {pid}, sleeping\n{frames}",)))
 
     assert leak("$TMPDIR/pymp-a_1/listener-b") == leak("$TMPDIR/pymp-zz", "$TMPDIR/pymp-zzz")
     assert leak("$TMPDIR/pymp-a") != leak("$TMPDIR/other")
@@ -135,15 +152,17 @@ def test_hang_with_no_frame_of_the_subjects_is_not_named_after_the_harness():
         ("/src/loaderproof/harness/zygote.py", "main"),
     ]
     stack = "".join(f'\n  File "{path}", line 1 in {name}' for path, name in frames)
-    finding = Finding(Outcome.HANG, "no progress", (f"trainer 2, sleeping{stack}",))
-    assert checkers.signature(finding, History(())) == "hang: in _finalize_close"
+    assert (
+        signature(events.Stall(idle=30, stacks=(f"trainer 2, sleeping{stack}",)))
+        == "hang: in _finalize_close"
+    )
 
 
 @pytest.mark.parametrize("name", ["{}", "cache-{}", "tmp{}", "shard{}.npy", "pymp-{}/listener-{}"])
 def test_random_part_of_a_temp_files_name_is_no_part_of_the_signature(name):
     def leak(random):
         items = ("$TMPDIR/" + name.format(random, random),)
-        return checkers.signature(Finding(Outcome.LEAK, "", items, "temp files"), History(()))
+        return signature(events.Leak("temp files", 1, items))
 
     expected = f"leak: temp files ($TMPDIR/{name.partition('/')[0].format('*')})"
     assert {leak("h6y8qw01"), leak("qsvxoyrp"), leak("_1234567")} == {expected}
@@ -160,8 +179,11 @@ def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(
 ):
     def in_a_recovery(sketch):
         workload = sketch.workload
-        deaths = [fault for fault in sketch.faults if ACTS[fault.act].effect == "death"]
-        late = any(f.point == "init" and f.visit == workload.settings.workers + 1 for f in deaths)
+        deaths = [fault for fault in sketch.faults if fault.recipe.effect == "death"]
+        late = any(
+            f.place.point == "init" and f.place.visit == workload.settings.workers + 1
+            for f in deaths
+        )
         is_simple = workload.settings.start_method == "fork" and not workload.trainer.break_after
         return late and is_simple and len(sketch.faults) > 2
 
@@ -180,21 +202,21 @@ def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(
 
     # A script that blamed every loader would have passed so far.
     sound = dataclasses.replace(failure, subject=Subject("loader", "loaderproof:DataLoader"))
-    (script := tmp_path / "sound.py").write_text(reproducer.write(sound))
+    (script := tmp_path / "sound.py").write_text(standalone.write(sound))
     quiet = runner.run_script(Script(str(script)))
     assert quiet.status == 0, quiet.stderr
 
 
 def test_loader_that_turns_a_workload_down_is_not_blamed(runner):
-    scenario = build(Sketch(workload_of(start_method="spawn"), (Fault("slow", "init"),)))
+    scenario = build(Sketch(workload_of(start_method="spawn"), (placed(SLOW, "init"),)))
     trial = runner.run_trial(Subject("loader", "fixtures.modes:only_forking"), scenario, 0)
     assert trial.outcome is Outcome.NOT_APPLICABLE
 
 
 def test_schedule_in_which_nothing_lands_is_no_pass(runner):
-    never = Fault("kill-self", "init", visit=9)
+    never = placed(KILL_SELF, "init", visit=9)
     ours = Subject("loader", "loaderproof:DataLoader")
     alone = Sketch(Workload(), (never,))
     assert runner.run_trial(ours, build(alone), 0).outcome is Outcome.UNKNOWN
-    both = dataclasses.replace(alone, faults=(never, Fault("kill-self", "sample", 3)))
+    both = dataclasses.replace(alone, faults=(never, placed(KILL_SELF, "sample", 3)))
     assert runner.run_trial(ours, build(both), 0).outcome is Outcome.RECOVERED

@@ -11,7 +11,7 @@ import pytest
 
 from fixtures.checks import run_python
 from loaderproof.cli import main
-from loaderproof.harness.tree import Tree
+from loaderproof.harness.observe.tree import Tree
 from loaderproof.linux import ptrace
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.model.history import History
@@ -29,7 +29,7 @@ def sweep(monkeypatch, capsys):
     """Runs the command on the plots that a test needs, since each costs a survey."""
 
     def run(plots, *arguments):
-        monkeypatch.setattr(sweeping, "_PLOTS", {name: sweeping._PLOTS[name] for name in plots})
+        monkeypatch.setattr(sweeping, "_RUNS", {name: sweeping._RUNS[name] for name in plots})
         status, out = main(["sweep", *arguments]), capsys.readouterr().out
         if out.startswith("unknown: it needs ptrace"):
             pytest.skip(out)
@@ -92,7 +92,7 @@ def test_served_worker_that_is_refused_memory_is_replaced_quietly(sweep):
 
 
 def test_start_method_that_the_loader_does_not_take_is_named(monkeypatch, capsys):
-    monkeypatch.setattr(sweeping, "_PLOTS", {"epoch": sweeping._PLOTS["epoch"]})
+    monkeypatch.setattr(sweeping, "_RUNS", {"epoch": sweeping._RUNS["epoch"]})
     loader = ["--loader", "fixtures.modes:only_forking"]
     assert main(["sweep", "interrupt", *loader, "--start-method", "spawn"]) == 3
     assert "Not swept: interrupt/spawn-epoch, since it does not take" in capsys.readouterr().err

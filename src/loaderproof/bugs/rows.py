@@ -10,7 +10,9 @@ from loaderproof.bugs import environments
 from loaderproof.bugs.catalogue import Experiment
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.harness.spec import Script
+from loaderproof.model import events
 from loaderproof.model.history import History
+from loaderproof.report import failure
 
 _CONTROLS = 2
 _CANNOT_RUN = re.compile(r"(?m)^Can't run here: (.*)")
@@ -41,13 +43,14 @@ class Row:
 
 
 def _output(history: History) -> str:
-    notes = [f"[{event.kind}: {event.text}]" for event in history.of("stall", "leak", "missed")]
+    troubles = history.of(events.Stall, events.Leak, events.Missed)
+    notes = [f"[{failure.describe(event)}]" for event in troubles]
     return "\n".join([history.stderr.rstrip(), *notes])
 
 
 def _why_unknown(history: History) -> str | None:
     """A script that this machine refuses, or that meets a limit of ours, shows nothing."""
-    for event in history.of("limit")[:1]:
+    for event in history.of(events.Limit)[:1]:
         return event.text
     return next(iter(_CANNOT_RUN.findall(history.stderr)), None) if history.status == 2 else None
 
@@ -58,7 +61,7 @@ def _measure(runner: Runner, experiment: Experiment, row: Row, script: Script, t
 
     def failed(history: History) -> bool:
         # Others' leftovers are not what is being shown here. Ours must have none.
-        leaked = row.is_ours and history.of("leak")
+        leaked = row.is_ours and history.of(events.Leak)
         return bool(leaked) or history.status != 0
 
     control = dataclasses.replace(script, arguments=(*script.arguments, "--no-fault"))

@@ -1,10 +1,10 @@
-"""Judges a history. Each checker is a pure function of it, and yields its findings."""
+"""Judges a history. Each checker is a pure function of a case, and yields its findings."""
 
-from collections.abc import Sequence
+import dataclasses
+import traceback
 
 from loaderproof.checkers import (
     abort,
-    command,
     data,
     difference,
     habit,
@@ -12,30 +12,34 @@ from loaderproof.checkers import (
     interrupt,
     landing,
     leak,
-    limit,
     noise,
 )
-from loaderproof.checkers.data import first_divergence
-from loaderproof.checkers.signature import signature
-from loaderproof.model.history import History
-from loaderproof.model.schedule import Scenario
-from loaderproof.model.verdict import Finding
-
-__all__ = ["first_divergence", "judge", "signature"]
+from loaderproof.checkers.case import Case
+from loaderproof.model import imports
+from loaderproof.model.events import Limit, Stall
+from loaderproof.model.verdict import Finding, Outcome
 
 _CHECKERS = (abort, data, habit, hang, interrupt, landing, leak, noise)
 
 
-def judge(
-    scenario: Scenario, history: History, controls: Sequence[History] = ()
-) -> tuple[Finding, ...]:
-    """All findings, the worst first. ``controls`` are fault-free runs with the same seed."""
-    if scenario.kind == "command":
-        findings = [*hang.check(scenario, history), *landing.check(scenario, history)]
-        findings += command.check(history, controls)
-    elif scenario.schedule.programs:
-        findings = list(difference.check(scenario, history, controls))
-    else:
-        findings = [found for checker in _CHECKERS for found in checker.check(scenario, history)]
-        findings += data.compare(history, controls)
-    return tuple(sorted(limit.excuse(findings, history), key=lambda finding: finding.outcome.rank))
+def _ask_users_checker(name: str, case: Case) -> list[Finding]:
+    """One that fails itself says nothing about the subject."""
+    try:
+        found = imports.resolve(name)(case.history) or ()
+        return [dataclasses.replace(f, outcome=Outcome(f.outcome), checker=name) for f in found]
+    except Exception as error:
+        summary = f"the checker {name} failed: {error!r}"
+        return [Finding(Outcome.UNKNOWN, summary, (traceback.format_exc(),))]
+
+
+def judge(case: Case) -> tuple[Finding, ...]:
+    """All findings, the worst first."""
+    checkers = (difference,) if case.scenario.schedule.programs else _CHECKERS
+    findings = [found for checker in checkers for found in checker.check(case)]
+    findings += [f for name in case.scenario.checkers for f in _ask_users_checker(name, case)]
+    for limit in case.history.of(Limit)[:1]:
+        # That is never the subject's failure. Only wrong data that it had delivered still counts.
+        findings = [finding for finding in findings if finding.outcome is Outcome.WRONG_DATA]
+        stacks = tuple(stack for stall in case.history.of(Stall) for stack in stall.stacks)
+        findings.append(Finding(Outcome.UNKNOWN, limit.text, stacks))
+    return tuple(sorted(findings, key=lambda finding: finding.outcome.rank))

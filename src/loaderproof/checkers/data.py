@@ -4,27 +4,17 @@ import collections
 import re
 from collections.abc import Iterator, Sequence
 
-from loaderproof.model.history import Event, History, Kind
-from loaderproof.model.schedule import Scenario
+from loaderproof.checkers.case import Case
+from loaderproof.model import events
+from loaderproof.model.history import History
 from loaderproof.model.verdict import Finding, Outcome
 from loaderproof.model.workload import Workload
 
 DOUBT = re.compile(r"(?i)differ|inexact|not exact|(not|n.t) [\w ]{0,20}exact")
 
 
-def _wrong(complaint: str) -> Finding:
-    """Every complaint begins with its kind: lost, repeated, reordered, corrupt and so on."""
-    return Finding(Outcome.WRONG_DATA, complaint, kind=complaint.partition(":")[0])
-
-
-def _epochs(history: History) -> list[list[Event]]:
-    epochs: list[list[Event]] = []
-    for event in history.of("epoch", "batch", "epoch-end"):
-        if event.kind == "epoch":
-            epochs.append([])
-        else:
-            epochs[-1].append(event)
-    return epochs
+def _wrong(kind: str, complaint: str) -> Finding:
+    return Finding(Outcome.WRONG_DATA, f"{kind}: {complaint}", kind=kind)
 
 
 def _some(indices: Sequence[int]) -> str:
@@ -32,63 +22,104 @@ def _some(indices: Sequence[int]) -> str:
     return ", ".join(map(str, indices[:8])) + more
 
 
-def _judge_epoch(events: list[Event], workload: Workload) -> str | None:
-    indices = [index for event in events for index in event.numbers]
-    ended = bool(events) and events[-1].kind == "epoch-end"
+def _judge_epoch(indices: list[int], has_ended: bool, workload: Workload) -> tuple[str, str] | None:
     if foreign := [index for index in indices if not 0 <= index < workload.samples]:
-        return f"corrupt: samples {_some(foreign)} are not in the dataset"
+        return "corrupt", f"samples {_some(foreign)} are not in the dataset"
     if repeated := [index for index, n in collections.Counter(indices).items() if n > 1]:
-        return f"repeated: samples {_some(repeated)} came more than once"
-    if ended and (lost := sorted(set(range(workload.samples)).difference(indices))):
-        return f"lost: the epoch ended without samples {_some(lost)}"
-    for position, index in enumerate(
-        [] if workload.dataset.random and not workload.dataset.iterable else indices
-    ):
+        return "repeated", f"samples {_some(repeated)} came more than once"
+    if has_ended and (lost := sorted(set(range(workload.samples)).difference(indices))):
+        return "lost", f"the epoch ended without samples {_some(lost)}"
+    is_shuffled = workload.dataset.random and not workload.dataset.iterable
+    for position, index in enumerate([] if is_shuffled else indices):
         if index != position:
             kind = "reordered" if position in indices else "lost"
-            return f"{kind}: sample {index} came in place of {position}"
+            return kind, f"sample {index} came in place of {position}"
     return None
 
 
-def check(scenario: Scenario, history: History) -> Iterator[Finding]:
-    for event in history.of("bad-data")[:1]:
-        yield _wrong(event.text)
+def _judge_samples(case: Case) -> Iterator[Finding]:
+    for bad in case.history.of(events.BadData)[:1]:
+        yield _wrong(bad.kind, bad.text)
         return
-    for number, events in enumerate(_epochs(history)):
-        if complaint := _judge_epoch(events, scenario.schedule.workload):
-            yield _wrong(f"{complaint} (epoch {number})")
+    epochs: list[list[int]] = []
+    ended = set()
+    for event in case.history.events:
+        if isinstance(event, events.EpochBegan):
+            epochs.append([])
+        elif isinstance(event, events.Batch):
+            epochs[-1] += event.indices
+        elif isinstance(event, events.EpochEnded):
+            ended.add(len(epochs) - 1)
+    for number, indices in enumerate(epochs):
+        if found := _judge_epoch(indices, number in ended, case.scenario.schedule.workload):
+            yield _wrong(found[0], f"{found[1]} (epoch {number})")
             return
 
 
-def _first_difference(history: History, control: History, kind: Kind) -> int | None:
-    pairs = zip(history.of(kind), control.of(kind), strict=False)
-    differing = (n for n, (a, b) in enumerate(pairs) if (a.numbers, a.text) != (b.numbers, b.text))
-    return next(differing, None)
+def _first_difference(ours: Sequence[object], theirs: Sequence[object]) -> int | None:
+    return next((n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), None)
+
+
+def _batches(history: History) -> list[tuple[tuple[int, ...], str]]:
+    return [(batch.indices, batch.digest) for batch in history.of(events.Batch)]
 
 
 def has_warned(history: History) -> bool:
     """Loaders have no other way than words to say that a stream may not be the unbroken one."""
-    said = [text for event in history.of("log") for text in (event.text, *event.details)]
-    return any(map(DOUBT.search, [*said, history.stderr]))
+    return any(map(DOUBT.search, [*(log.text for log in history.of(events.Log)), history.stderr]))
 
 
 def first_divergence(history: History, control: History) -> int | None:
     """The first batch in which two runs differ, as far as both got, and must not."""
-    position = _first_difference(history, control, "batch")
+    position = _first_difference(_batches(history), _batches(control))
     if position is None and not has_warned(history):
-        return _first_difference(history, control, "hidden-state")
+        hidden = ([e.digest for e in run.of(events.HiddenState)] for run in (history, control))
+        return _first_difference(*hidden)
     return position
 
 
-def compare(history: History, controls: Sequence[History]) -> Iterator[Finding]:
-    if not controls or any(first_divergence(controls[0], c) is not None for c in controls[1:]):
+def _compare_batches(history: History, controls: Sequence[History]) -> Iterator[Finding]:
+    if any(first_divergence(controls[0], other) is not None for other in controls[1:]):
         return  # a subject that differs from run to run anyway has promised no particular stream
-    position = first_divergence(history, controls[0])
-    if position is None:
+    if (position := first_divergence(history, controls[0])) is not None:
+        ours, control = (_batches(run)[position] for run in (history, controls[0]))
+        what = "random draws or contents" if ours[0] == control[0] else "samples"
+        silence = ", and no warning says so" if ours == control else ""
+        yield _wrong(
+            "changed", f"the {what} of batch {position} differ from a fault-free run{silence}"
+        )
+
+
+def _streams(history: History) -> dict[str, list[str]]:
+    """For each iterator of a program, the digests of its batches, and "" at an epoch's end."""
+    found = collections.defaultdict(list)
+    for event in history.events:
+        if isinstance(event, events.Batch | events.EpochEnded):
+            found[event.stream].append(event.digest if isinstance(event, events.Batch) else "")
+    return found
+
+
+def have_same_streams(runs: Sequence[History]) -> bool:
+    return all(_streams(run) == _streams(runs[0]) for run in runs)
+
+
+def _compare_streams(history: History, controls: Sequence[History]) -> Iterator[Finding]:
+    # A program that catches an error and goes on has chosen other data, and has been told so.
+    if history.of(events.Error, events.Interrupted) or not have_same_streams(controls):
         return
-    ours, control = (run.of("batch")[position] for run in (history, controls[0]))
-    what = "random draws or contents" if ours.numbers == control.numbers else "samples"
-    silence = ", and no warning says so" * (
-        (ours.numbers, ours.text) == (control.numbers, control.text)
-    )
-    yield _wrong(f"changed: the {what} of batch {position} differ from a fault-free run{silence}")
+    ours = _streams(history)
+    for name, expected in _streams(controls[0]).items():
+        if (at := _first_difference(ours[name], expected)) is not None:
+            if ours[name][at]:
+                yield _wrong("changed", f"batch {at} of {name} differs from a fault-free run")
+            else:
+                yield _wrong("lost", f"batch {at} of {name} never came: the epoch ended")
+            return
+
+
+def check(case: Case) -> Iterator[Finding]:
+    if not case.terms.has_own_loop:  # so the dataset is ours, and each sample is known
+        yield from _judge_samples(case)
+    if case.controls:
+        compare = _compare_streams if case.terms.has_own_loop else _compare_batches
+        yield from compare(case.history, case.controls)

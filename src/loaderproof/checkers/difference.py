@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from loaderproof.checkers import abort, hang, leak, noise, tolerances
+from loaderproof.checkers.case import Case
 from loaderproof.checkers.tolerances import Mismatch
-from loaderproof.model import observation
+from loaderproof.model import events, observation
 from loaderproof.model.history import History
 from loaderproof.model.observation import BATCH, END, Facts, Record
 from loaderproof.model.program import Program
@@ -67,30 +68,31 @@ def compare(program: Program, record: Record, controls: Sequence[Record]) -> Com
     return Comparison(tuple(findings.values()), frozenset(tolerated))
 
 
-def mishaps(scenario: Scenario, history: History) -> list[Finding]:
+def _failures(scenario: Scenario, history: History) -> list[Finding]:
     """What went wrong with the trial as a whole."""
     checkers = (abort, hang, leak, noise)
-    found = (finding for checker in checkers for finding in checker.check(scenario, history))
+    found = (finding for checker in checkers for finding in checker.check(Case(scenario, history)))
     return [finding for finding in found if finding.outcome.is_unsafe]
 
 
-def worse_mishaps(
+def worse_failures(
     scenario: Scenario, history: History, controls: Sequence[History]
 ) -> list[Finding]:
     """Those that no run under torch has. Where torch hangs or aborts, nothing is worse."""
-    torchs = {(f.outcome, f.kind) for control in controls for f in mishaps(scenario, control)}
+    torchs = {(f.outcome, f.kind) for control in controls for f in _failures(scenario, control)}
     if any(outcome in (Outcome.HANG, Outcome.ABORT) for outcome, _ in torchs):
         return []
-    return [f for f in mishaps(scenario, history) if (f.outcome, f.kind) not in torchs]
+    return [f for f in _failures(scenario, history) if (f.outcome, f.kind) not in torchs]
 
 
-def check(scenario: Scenario, history: History, controls: Sequence[History]) -> Iterator[Finding]:
-    """``controls`` are runs of the same programs under torch's loader."""
+def check(case: Case) -> Iterator[Finding]:
+    """Its controls are runs of the same programs under torch's loader."""
+    scenario, history, controls = case.scenario, case.history, case.controls
     records = observation.records(history)
     torchs = [observation.records(control) for control in controls]
     for number, program in enumerate(scenario.schedule.programs):
         expected = [record.get(number, {}) for record in torchs]
         yield from compare(program, records.get(number, {}), expected).findings
-    yield from worse_mishaps(scenario, history, controls)
-    if not any(control.of("done") for control in controls):
+    yield from worse_failures(scenario, history, controls)
+    if not any(control.of(events.Done) for control in controls):
         yield Finding(Outcome.UNKNOWN, "the program does not finish under torch's loader")

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterator
 
-from loaderproof.model.history import History
-from loaderproof.model.schedule import Scenario
+from loaderproof.checkers.case import Case
+from loaderproof.model import events
 from loaderproof.model.verdict import Finding, Outcome
 
 
-def check(scenario: Scenario, history: History) -> Iterator[Finding]:
-    for event in history.of("unavailable")[:1]:
+def check(case: Case) -> Iterator[Finding]:
+    schedule, history = case.scenario.schedule, case.history
+    for event in history.of(events.Unavailable)[:1]:
         yield Finding(Outcome.UNKNOWN, f"can't be injected here: {event.text}")
         return
-    schedule = scenario.schedule
-    if schedule.pinpoint and schedule.pinpoint.site and not history.of("hit"):
+    if schedule.pinpoint and schedule.pinpoint.site and not history.of(events.Hit):
         yield Finding(Outcome.UNKNOWN, "the fault did not land")
         return
-    if schedule.pinpoint or (schedule.best_effort and history.of("fault")):
+    if schedule.pinpoint or (schedule.best_effort and history.of(events.Fault)):
         return
     # A subject that stops at the first fault, as it may, never meets the later ones.
-    relevant = history.before("error", "stall")
-    for event in relevant.of("absent")[:1]:
-        yield Finding(Outcome.NOT_APPLICABLE, event.text)
+    relevant = history.before(events.Error, events.Stall)
+    for absent in relevant.of(events.Absent)[:1]:
+        yield Finding(Outcome.NOT_APPLICABLE, absent.text)
         return
-    for event in relevant.of("missed")[:1]:
-        yield Finding(Outcome.UNKNOWN, f"the fault did not land: {event.text}", event.details)
+    for missed in relevant.of(events.Missed)[:1]:
+        evidence = (missed.traceback,) if missed.traceback else ()
+        yield Finding(Outcome.UNKNOWN, f"the fault did not land: {missed.text}", evidence)
         return
-    if schedule.steps and not history.of("fault", "error", "stall"):
+    if schedule.steps and not history.of(events.Fault, events.Error, events.Stall):
         yield Finding(Outcome.UNKNOWN, "the fault did not land")

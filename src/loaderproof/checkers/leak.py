@@ -1,19 +1,33 @@
 """Something was left behind."""
 
+import re
 from collections.abc import Iterator
 
-from loaderproof.model.history import History
-from loaderproof.model.schedule import Scenario
+from loaderproof.checkers.case import Case
+from loaderproof.checkers.patterns import generalise
+from loaderproof.model.events import Exit, Leak
 from loaderproof.model.verdict import Finding, Outcome
 
 
-def check(scenario: Scenario, history: History) -> Iterator[Finding]:
-    return left_in(history)
+def _stem(leftover: str) -> str:
+    """Of its topmost file or folder, without the eight random characters of Python's tempfile."""
+    top = re.sub(r"^(\$TMPDIR/[^/]*|/dev/shm/[^/]*).*", r"\1", leftover)
+    return generalise(re.sub(r"[a-z0-9_]{8}(?=(\.\w+)?$)", "*", top))
 
 
-def left_in(history: History) -> Iterator[Finding]:
-    in_run = history.before("exit").of("leak")
-    for leak in history.of("leak"):
-        when = "after the loop" if leak in in_run else "after the trainer ended"
-        summary = f"{leak.text}: {leak.numbers[0]} left {when}"
-        yield Finding(Outcome.LEAK, summary, leak.details, leak.text)
+def _is_usual(leak: Leak, case: Case) -> bool:
+    usual = [other for run in case.usual for other in run.of(Leak)]
+    stems = {_stem(item) for other in usual for item in other.items}
+    most = max((len(other.items) for other in usual if other.kind == leak.kind), default=0)
+    return bool(usual) and (len(leak.items) <= most or stems.issuperset(map(_stem, leak.items)))
+
+
+def check(case: Case) -> Iterator[Finding]:
+    in_run = case.history.before(Exit).of(Leak)
+    for leak in (each for each in case.history.of(Leak) if not _is_usual(each, case)):
+        detail = when = "after the loop" if leak in in_run else "after the trainer ended"
+        if leak.kind in ("temp files", "shared memory"):
+            first = generalise(min(leak.items, default=""))
+            detail = f"({'/'.join(first.split('/')[: 3 if '/dev/shm/' in first else 2])})"
+        summary = f"{leak.kind}: {leak.count} left {when}"
+        yield Finding(Outcome.LEAK, summary, leak.items, leak.kind, detail=detail)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import textwrap
 from collections.abc import Sequence
 
 import loaderproof
@@ -22,8 +23,8 @@ from loaderproof.cli import (
 )
 from loaderproof.cli.usage import Parser, Status, UsageError
 from loaderproof.gate.toml import ConfigError
-from loaderproof.harness.launcher import HarnessError
 from loaderproof.harness.runner import SubjectError
+from loaderproof.harness.start.launcher import HarnessError
 from loaderproof.report.markup import printable
 from loaderproof.scenarios import NoMatchError
 
@@ -42,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parser().parse_args(argv)
         return int(arguments.run(arguments))
     except (UsageError, ConfigError, NoMatchError, SubjectError, HarnessError) as error:
+        if isinstance(error, SubjectError) and error.output:
+            print(textwrap.indent(printable(error.output), "  | "), file=sys.stderr)
         print(f"loaderproof: {printable(str(error))}", file=sys.stderr)
         return Status.UNJUDGED if isinstance(error, HarnessError) else Status.BAD_USAGE
     except KeyboardInterrupt:

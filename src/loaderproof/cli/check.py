@@ -3,15 +3,16 @@
 import argparse
 import contextlib
 import dataclasses
+import shlex
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
 from loaderproof import scenarios
-from loaderproof.cli import judging, program, usage
+from loaderproof.cli import consent, judging, usage
 from loaderproof.cli.usage import Status, UsageError
-from loaderproof.gate import baseline_file, changes, pyproject, referee
+from loaderproof.gate import baseline_file, changes, extension, pyproject, referee
 from loaderproof.gate import settings as project
 from loaderproof.gate.recording import Recording
 from loaderproof.gate.settings import Settings
@@ -19,14 +20,12 @@ from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.messages import hint
 from loaderproof.model.baseline import Baseline
 from loaderproof.model.ruling import Ruling, Run
+from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Result
 from loaderproof.report import files, junit, page, summary, terminal
 
 _RENDERERS = {"junit.xml": junit.render, "summary.md": summary.render, "report.html": page.render}
-_ONLY_FOR_SUBJECTS = (
-    *("loader", "monitor", "compare_loader", "compare_monitor"),
-    *("jobs", "baseline", "update_baseline"),
-)
+_HARDENING = shlex.join([sys.executable, "-m", "loaderproof", "run", "--"])
 
 
 def register(commands: Any) -> None:
@@ -56,6 +55,7 @@ def register(commands: Any) -> None:
         help="per scenario (default 1; to update, 2 to 12)",
     )
     add("--seed", type=usage.seed, metavar="N", help="of the first trial (default 0)")
+    usage.add_extend(parser)
     out = "write JSON, JUnit XML, Markdown, HTML and failures/ here"
     usage.add_judging(parser, jobs="2 per core", out=out)
     group = parser.add_argument_group("as a regression gate").add_argument
@@ -70,17 +70,20 @@ def register(commands: Any) -> None:
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
-    given = Settings.checked({name: getattr(arguments, name) for name in project.NAMES}, Path())
-    if arguments.command:
-        return given
+    values = {name: getattr(arguments, name) for name in project.NAMES}
+    dashes, *words = arguments.command or ["--"]
+    if arguments.command and (dashes != "--" or not words or not words[0]):
+        raise UsageError("a command goes after '--', as in 'loaderproof check -- python train.py'")
+    given = Settings.checked(values | {"command": words or None}, Path())
     settings = given.over(project.of_project())
     if settings.judged:
         return settings
     return dataclasses.replace(settings, loader=(usage.OUR_LOADER,), monitor=(usage.OUR_MONITOR,))
 
 
-def _read_baseline(path: Path) -> Baseline:
-    baseline, names = baseline_file.read(path), [scenario.name for scenario in scenarios.CATALOGUE]
+def _read_baseline(path: Path, settings: Settings) -> Baseline:
+    known = (*scenarios.WITH_COMMANDS, *extension.load(settings.extend).scenarios)
+    baseline, names = baseline_file.read(path), [scenario.name for scenario in known]
     for name in (name for name in baseline if name not in names):
         advice = hint(name, names, "it is left to pytest")
         print(f"{path}: the catalogue has no scenario {name!r}; {advice}", file=sys.stderr)
@@ -116,28 +119,35 @@ def _open_baseline(settings: Settings, *, updating: bool) -> Baseline | None:
         return None
     referee.check_subjects(settings.judged)
     if not updating:
-        return _read_baseline(path)
+        return _read_baseline(path, settings)
     with usage.writing_to(path, "--baseline"):
         baseline_file.prepare(path)
     return None
 
 
-def _check_subjects(arguments: argparse.Namespace, settings: Settings) -> list[Ruling]:
+def _check(arguments: argparse.Namespace, settings: Settings) -> list[Ruling]:
     for flag in ("yes", "harden", "batches"):
-        if getattr(arguments, flag):
+        if getattr(arguments, flag) and not settings.command:
             raise UsageError(
                 f"--{flag} needs a command, as in 'check --{flag} … -- python train.py'"
             )
     judged, path, updating = settings.judged, settings.baseline, arguments.update_baseline
     subjects = list(dict.fromkeys(settings.compared + judged))
-    scenarios.select(settings.only, {subject.kind for subject in judged})
-    selected = scenarios.select(settings.only, {subject.kind for subject in subjects})
+    if arguments.harden:
+        subjects.append(Subject("command", f"{_HARDENING} {settings.command}"))
+    settings.select(judged)  # a glob that only a compared subject matches is a mistake too
+    selected = settings.select(subjects)
     baseline = _open_baseline(settings, updating=updating)
     usage.prepare_out(settings.out)
 
-    if not (arguments.loader or arguments.monitor or project.of_project().judged):
+    if not (
+        arguments.loader or arguments.monitor or arguments.command or project.of_project().judged
+    ):
         source = pyproject.nearest(Path.cwd()) or "a pyproject.toml"
         print(f"Checking loaderproof's own, as no flag or {source} names yours", file=sys.stderr)
+
+    runs = len(subjects) * (2 + len(selected) * len(settings.seeds()))
+    consent.confirm(judged[0], f"at least {runs}" if path else str(runs), arguments.yes)
 
     jobs = settings.jobs or default_jobs()
     with contextlib.closing(Runner()) as runner:
@@ -165,20 +175,9 @@ def _check_subjects(arguments: argparse.Namespace, settings: Settings) -> list[R
     ]
 
 
-def _check_command(arguments: argparse.Namespace, settings: Settings) -> list[Ruling]:
-    dashes, *words = arguments.command
-    if dashes != "--" or not words or not words[0]:
-        raise UsageError("a command goes after '--', as in 'loaderproof check -- python train.py'")
-    for name in _ONLY_FOR_SUBJECTS:
-        if getattr(arguments, name):
-            raise UsageError(f"--{name.replace('_', '-')} can't be used with a command")
-    usage.prepare_out(settings.out)
-    return program.check(arguments, words, settings)
-
-
 def run(arguments: argparse.Namespace) -> Status:
     began, settings = time.monotonic(), _settings(arguments)
-    rulings = (_check_command if arguments.command else _check_subjects)(arguments, settings)
+    rulings = _check(arguments, settings)
     baseline = str(settings.baseline) if settings.baseline else None
     whole = Run(rulings, settings.requirement, time.monotonic() - began, baseline)
     terminal.print_details(rulings)

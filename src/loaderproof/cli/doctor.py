@@ -7,18 +7,18 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import loaderproof
 from loaderproof import scenarios
 from loaderproof.cli.usage import OUR_LOADER, OUR_MONITOR, Status
+from loaderproof.faults import steps
 from loaderproof.gate import baseline_file, settings
 from loaderproof.harness.runner import Runner, default_jobs
-from loaderproof.model.schedule import Action, Scenario, Subject
+from loaderproof.model import events
+from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import terminal
-from loaderproof.scenarios import vocabulary
 from loaderproof.search import sweeping
 
 _OURS = {
@@ -38,11 +38,11 @@ def _scenario(name: str) -> Scenario:
     return scenarios.select([name], ["loader", "monitor"])[0]
 
 
-def _users(needs_it: Callable[[Action], bool]) -> str:
+def _users(need: str) -> str:
     return ", ".join(
         scenario.name
         for scenario in scenarios.CATALOGUE
-        if any(needs_it(action) for step in scenario.schedule.steps for action in step.actions)
+        if any(action.needs == need for action in scenario.schedule.actions)
     )
 
 
@@ -53,24 +53,24 @@ def _needs() -> list[_Need]:
         _Need(
             "namespaces",
             _scenario("proc/gone"),
-            _users(lambda action: action.verb in ("revoke-proc", "shrink-shm")),
+            _users("namespaces"),
             "Be root with CAP_SYS_ADMIN, or allow unprivileged user namespaces; on Ubuntu: "
             "sysctl kernel.apparmor_restrict_unprivileged_userns=0",
         ),
         _Need(
             "being refused by /proc",
             _scenario("monitor/undumpable-child"),
-            _users(lambda action: action.what.endswith("-child") and "odd" not in action.what),
+            _users("being refused by /proc"),
         ),
         _Need(
             "seeing system calls",
             _scenario("kill/worker-mid-write"),
-            _users(lambda action: action.what == "blocked write"),
+            _users("seeing system calls"),
             "Add CAP_SYS_PTRACE, or set kernel.yama.ptrace_scope to 0 or 1",
         ),
         _Need(
             "a pipe of packets",
-            vocabulary.scenario("doctor/slow-stderr", "", batches=2, slow_stderr=True),
+            steps.scenario("doctor/slow-stderr", "", batches=2, slow_stderr=True),
             ", ".join(
                 s.name for s in scenarios.CATALOGUE if s.schedule.workload.trainer.slow_stderr
             ),
@@ -97,7 +97,7 @@ def _objection(runner: Runner, need: _Need) -> str | None:
     trial = runner.run_trial(_OURS[need.witness.kind], need.witness, 0)
     if trial.outcome in (Outcome.RECOVERED, Outcome.SLOW):
         return None
-    refusals = [event.text for event in trial.history.of("unavailable")]
+    refusals = [event.text for event in trial.history.of(events.Unavailable)]
     return (refusals or [f"{trial.outcome.value}: {trial.findings[0].summary}"])[0]
 
 
@@ -132,7 +132,7 @@ def run(arguments: argparse.Namespace) -> Status:
             runner.admit(subject)
         work = [functools.partial(_objection, runner, need) for need in needs]
         objections = runner.in_order(work, default_jobs())
-    rows = [("ok", f"{subject.name} loads", "") for subject in table.judged]
+    rows = [("ok", f"{subject.name} loads", "") for subject in table.judged if not table.command]
     if table.baseline and table.baseline.exists():
         entries = baseline_file.read(table.baseline)
         rows.append(("ok", str(table.baseline), f"{len(entries)} entries"))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from loaderproof.cli import finds, usage
 from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status
+from loaderproof.gate import extension
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.workload import Workload, workload_of
 from loaderproof.report import terminal
@@ -32,6 +33,7 @@ def register(commands: Any) -> None:
     usage.add_one_loader(parser)
     usage.add_start_methods(parser, default="fork, and the others once in a hundred")
     add_habits(parser, "every schedule has, besides those that are drawn")
+    usage.add_extend(parser)
     add("--seconds", type=usage.positive, metavar="N", help="to search for (default 60)")
     add("--schedules", type=usage.positive, metavar="N", help="stop after this many")
     add("--seed", type=usage.seed, default=0, metavar="N", help="of the generators (default 0)")
@@ -67,13 +69,19 @@ def run(arguments: argparse.Namespace) -> Status:
     from loaderproof.search.fuzzing import Fuzzer
 
     began, subject = time.monotonic(), usage.one_loader(arguments)
+    more = extension.load(arguments.extend or ())
     usage.prepare_out(arguments.out)
     seconds = arguments.seconds or (math.inf if arguments.schedules else _DEFAULT_SECONDS)
     with contextlib.closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
         set_hypothesis_home_dir(scratch)  # or it leaves a folder in the user's
         runner.admit(subject)
         fuzzer = Fuzzer(
-            runner, subject, arguments.require, arguments.trials, lambda f: _report(f, arguments)
+            runner,
+            subject,
+            arguments.require,
+            arguments.trials,
+            lambda f: _report(f, arguments),
+            more.checkers,
         )
         tally = fuzzer.tally
         try:
@@ -81,7 +89,7 @@ def run(arguments: argparse.Namespace) -> Status:
                 lambda: f"{tally.schedules} schedules, {len(tally.signatures)} distinct failures"
             ):
                 sketches = generating.generate(
-                    arguments.seed, arguments.start_methods or (), arguments.habits
+                    arguments.seed, arguments.start_methods or (), arguments.habits, more.recipes
                 )
                 jobs = arguments.jobs or 2 * default_jobs()
                 fuzzer.run(itertools.islice(sketches, arguments.schedules), seconds, jobs)

@@ -9,6 +9,7 @@ from loaderproof.model.ruling import Run, Standing
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Result
 from loaderproof.report import terminal
+from loaderproof.report.markup import printable
 
 _STATUSES = {Standing.FAILED: Status.FAILED, Standing.UNJUDGED: Status.UNJUDGED}
 
@@ -16,9 +17,13 @@ _STATUSES = {Standing.FAILED: Status.FAILED, Standing.UNJUDGED: Status.UNJUDGED}
 def admitted_cases(
     runner: Runner, subjects: Sequence[Subject], selected: Sequence[Scenario]
 ) -> list[tuple[Subject, Scenario]]:
+    cases = [(s, scenario) for scenario in selected for s in subjects if s.kind == scenario.kind]
     for subject in subjects:
         runner.admit(subject)
-    return [(s, scenario) for scenario in selected for s in subjects if s.kind == scenario.kind]
+    for subject, scenario in cases:
+        for note in runner.admit(subject, scenario.schedule):
+            print(printable(note))
+    return cases
 
 
 def run_trials(

@@ -29,6 +29,5 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    for_program = for_commands.for_program(1, 1, 1)
-    terminal.print_catalogue(for_program if arguments.command else scenarios.CATALOGUE)
+    terminal.print_catalogue(for_commands.SCENARIOS if arguments.command else scenarios.CATALOGUE)
     return Status.HELD

@@ -5,7 +5,7 @@ import contextlib
 import time
 from typing import Any
 
-from loaderproof.cli import judging, program, usage
+from loaderproof.cli import consent, judging, usage
 from loaderproof.cli.usage import Status
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.ruling import Ruling, Run
@@ -30,16 +30,10 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> Status:
     began, failure = time.monotonic(), arguments.failure
     seeds = range(failure.trial.seed, failure.trial.seed + arguments.trials)
-    is_command = failure.subject.kind == "command"
-    if is_command:
-        program.confirm(failure.subject, 2 + len(seeds), arguments.yes)
+    consent.confirm(failure.subject, str(2 + len(seeds)), arguments.yes)
     with contextlib.closing(Runner()) as runner:
-        if is_command:
-            batches = failure.scenario.schedule.workload.dataset.batches
-            result = program.admit(runner, failure.subject, batches).run(failure.scenario, seeds)
-        else:
-            case = [failure.subject], [failure.scenario]
-            (result,) = judging.run_trials(runner, *case, seeds, default_jobs())
+        case = [failure.subject], [failure.scenario]
+        (result,) = judging.run_trials(runner, *case, seeds, default_jobs())
     rulings = [Ruling.by_requirement(result, failure.requirement)]
     terminal.print_details(rulings)
     terminal.print_comparison(failure, result)

@@ -8,13 +8,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from loaderproof import standalone
 from loaderproof.cli import usage
 from loaderproof.cli.usage import Status, UsageError
-from loaderproof.harness.runner import Runner, default_jobs, import_path
-from loaderproof.harness.spec import Script
+from loaderproof.harness.runner import Runner, default_jobs
+from loaderproof.harness.spec import Script, import_path
+from loaderproof.model import events
 from loaderproof.model.history import History
 from loaderproof.model.verdict import Failure
-from loaderproof.report import files, reproducer, upstream
+from loaderproof.report import files, upstream
 from loaderproof.report.markup import printable
 
 _COLLECT_ENV_SECONDS = 300
@@ -45,7 +47,7 @@ def _try_out(failure: Failure, path: Path, trials: int) -> list[History]:
 
 def _why_unknown(history: History) -> str | None:
     """For a run of the script that says nothing either way."""
-    for event in history.of("limit", "stall")[:1]:
+    for event in history.of(events.Limit, events.Stall)[:1]:
         return event.text
     if history.status in (0, 1):
         return None
@@ -73,9 +75,11 @@ def _collect_env() -> str:
 def run(arguments: argparse.Namespace) -> Status:
     failure, folder, trials = arguments.failure, arguments.out, arguments.trials
     try:
-        source = reproducer.write(failure)
-    except reproducer.InexpressibleError as error:
-        raise UsageError(f"no script can be written for this failure: {error}") from error
+        source = standalone.write(failure)
+    except standalone.InexpressibleError as error:
+        raise UsageError(
+            f"no script can be written for this failure: {error}; use 'replay'"
+        ) from error
     script, issue = folder / "repro.py", folder / "issue.md"
     with usage.writing_to(folder):
         files.prepare(folder)
@@ -87,7 +91,7 @@ def run(arguments: argparse.Namespace) -> Status:
         files.write_text(script, source)
 
     histories = _try_out(failure, script, trials)
-    hits = [h for h in histories if h.status == 1 and reproducer.MARKER in h.stderr]
+    hits = [h for h in histories if h.status == 1 and standalone.MARKER in h.stderr]
     if not hits:
         if reason := next(filter(None, map(_why_unknown, histories)), None):
             print(f"{script} can't run on this machine: {printable(reason)}")

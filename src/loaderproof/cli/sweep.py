@@ -13,7 +13,9 @@ from typing import Any
 from loaderproof.cli import usage
 from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status, UsageError
-from loaderproof.harness.runner import Runner, default_jobs, import_path
+from loaderproof.harness.runner import Runner, default_jobs
+from loaderproof.harness.spec import import_path
+from loaderproof.model import events
 from loaderproof.model.ruling import Ruling, Run
 from loaderproof.model.schedule import SweepKind
 from loaderproof.model.verdict import Outcome, Requirement, Result
@@ -36,7 +38,7 @@ def register(commands: Any) -> None:
     add("kind", choices=typing.get_args(SweepKind))
     usage.add_one_loader(parser)
     usage.add_start_methods(parser, default="fork")
-    add_habits(parser, "the dataset has in every plot")
+    add_habits(parser, "the dataset has in every run")
     add("--only", action="append", default=[], metavar="GLOB", help="points, as in '*/teardown*'")
     add("--visits", type=usage.positive, metavar="N", help="to each site (default 2; interrupt 1)")
     add("--list", action="store_true", help="print the points, and inject nothing")
@@ -64,12 +66,12 @@ def _print_failures(results: Sequence[Result], requirement: Requirement) -> int:
     return sum(map(len, groups.values()))
 
 
-def _print_refused_plots(surveys: Sequence[Result]) -> None:
+def _print_refused_runs(surveys: Sequence[Result]) -> None:
     for survey in surveys:
         history = survey.worst.history
-        if history.of("absent") and not history.of("epoch"):
+        if history.of(events.Absent) and not history.of(events.EpochBegan):
             print(
-                f"Not swept: {survey.scenario.name}, since {history.of('absent')[0].text}",
+                f"Not swept: {survey.scenario.name}, since {history.of(events.Absent)[0].text}",
                 file=sys.stderr,
             )
 
@@ -84,27 +86,27 @@ def run(arguments: argparse.Namespace) -> Status:
             runner, subject, kind, arguments.jobs or default_jobs(), arguments.habits
         )
         visits = arguments.visits or sweeping.DEFAULT_VISITS[kind]
-        outline = sweep.survey(visits, arguments.only, arguments.start_methods or ["fork"])
-        histories = [trial.history for survey in outline.surveys for trial in survey.trials]
-        if refusals := [event for history in histories for event in history.of("unavailable")]:
+        found = sweep.survey(visits, arguments.only, arguments.start_methods or ["fork"])
+        histories = [trial.history for survey in found.surveys for trial in survey.trials]
+        if refusals := [event for history in histories for event in history.of(events.Unavailable)]:
             terminal.print_conclusion(f"unknown: {refusals[0].text}", held=False)
             return Status.UNJUDGED
-        _print_refused_plots(outline.surveys)
-        if arguments.only and not outline.points:
+        _print_refused_runs(found.surveys)
+        if arguments.only and not found.points:
             raise UsageError("no point matches --only; --list shows their names")
         if arguments.list:
-            terminal.print_rows([(point.name,) for point in outline.points])
+            terminal.print_rows([(point.name,) for point in found.points])
             return Status.HELD
         done: dict[object, Result] = {}
-        with terminal.heartbeat(lambda: f"{len(done)} of {len(outline.points)} points"):
-            for result in sweep.run(outline.points):
+        with terminal.heartbeat(lambda: f"{len(done)} of {len(found.points)} points"):
+            for result in sweep.run(found.points):
                 done[result.scenario] = result
-    results = [done[point] for point in outline.points]
+    results = [done[point] for point in found.points]
 
-    broken = [survey for survey in outline.surveys if survey.failures(requirement)]
+    broken = [survey for survey in found.surveys if survey.failures(requirement)]
     terminal.print_details([Ruling.by_requirement(survey, requirement) for survey in broken])
     failed = _print_failures(results, requirement)
-    missed = [result for result in results if not result.worst.history.of("hit")]
+    missed = [result for result in results if not result.worst.history.of(events.Hit)]
     if missed:
         print("These were not reached again, or did not block, and count neither way:")
         terminal.print_rows([_with_source(result) for result in missed])
@@ -113,7 +115,7 @@ def run(arguments: argparse.Namespace) -> Status:
     terminal.print_conclusion(
         f"{subject.name}, {kind}: {len(results)} points tried, {landed} landed, {failed} failed, "
         f"{errors} ended in a clean error"
-        + f"; {len(broken)} of its runs fail without the sweep's fault" * bool(broken)
+        + (f"; {len(broken)} of its runs fail without the sweep's fault" if broken else "")
         + f" (requiring {requirement}, {time.monotonic() - began:.0f} s)",
         held=bool(landed) and not (failed or broken),
     )

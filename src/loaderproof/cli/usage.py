@@ -103,6 +103,11 @@ def one_loader(arguments: argparse.Namespace) -> Subject:
     return Subject("loader", names[0] if names else OUR_LOADER)
 
 
+def add_extend(parser: argparse.ArgumentParser) -> None:
+    text = "a module with SCENARIOS, RECIPES or CHECKERS of your own; may be repeated"
+    parser.add_argument("--extend", action="append", metavar="MODULE", help=text)
+
+
 def add_start_methods(parser: argparse.ArgumentParser, *, default: str) -> None:
     parser.add_argument(
         "--start-method",

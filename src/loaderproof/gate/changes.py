@@ -48,7 +48,7 @@ class Change:
             rate = new.rates.get(symptom)
             is_raised = symptom in old.sometimes and rate != old.rates.get(symptom)
             if symptom not in old.symptoms or is_raised:
-                beside = ", and any leak or damage beside it" * is_cut_short([symptom])
+                beside = ", and any leak or damage beside it" if is_cut_short([symptom]) else ""
                 lines.append(f"{symptom}, seen in {rate} trials{beside}")
         return lines
 

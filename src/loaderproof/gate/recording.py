@@ -63,7 +63,7 @@ class Recording:
     def _neediest(self) -> _Case | None:
         has_time = time.monotonic() - self._began < SECONDS
         least = len(self._seeds)
-        needy = [c for c in self._cases if c.started < max(least, c.wanted * has_time)]
+        needy = [c for c in self._cases if c.started < max(least, c.wanted if has_time else 0)]
 
         def urgency(case: _Case) -> tuple[float, ...]:
             # A second trial is what shows that a scenario varies. The longest go first.

@@ -89,7 +89,8 @@ def within(result: Result, baseline: Baseline) -> Ruling:
     is_newly_slow = SLOW not in entry.symptoms and any(shows(trial, SLOW) for trial in trials)
     # Load hides a delay, since only idle time is counted.
     if gone := entry.gone_from(trials) - {SLOW}:
-        note = f"no longer {', '.join(in_order(gone))}" + f"; slow ({delay:.1f} s)" * is_newly_slow
+        note = f"no longer {', '.join(in_order(gone))}"
+        note += f"; slow ({delay:.1f} s)" if is_newly_slow else ""
         return dataclasses.replace(plain, standing=Standing.BETTER, note=note)
     if plain.failed:
         return dataclasses.replace(plain, standing=Standing.KNOWN)
@@ -137,7 +138,9 @@ class Referee:
             return []
         if not (trials := judged(result, entry)):
             may_land = not any(map(is_out_of_reach, result.trials))
-            return [result.trials[-1].seed] * (may_land and len(result.trials) < _TRIES_TO_LAND)
+            return (
+                [result.trials[-1].seed] if may_land and len(result.trials) < _TRIES_TO_LAND else []
+            )
         found = suspicions(entry, trials)
         is_hopeless = len(result.trials) - len(trials) >= MAX_TRIALS  # its fault hardly lands
         if is_hopeless or any(self._is_regression(each, widespread) for each in found):

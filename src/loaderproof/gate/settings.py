@@ -2,14 +2,17 @@
 
 import dataclasses
 import os
+import shlex
 import typing
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from loaderproof.gate import pyproject
+from loaderproof import scenarios
+from loaderproof.gate import extension, pyproject
 from loaderproof.gate.toml import ConfigError
 from loaderproof.messages import hint
-from loaderproof.model.schedule import Subject
+from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Requirement
 
 _SUBJECTS = ("loader", "monitor", "compare_loader", "compare_monitor")
@@ -28,6 +31,9 @@ class Settings:
     monitor: tuple[str, ...] = ()
     compare_loader: tuple[str, ...] = ()
     compare_monitor: tuple[str, ...] = ()
+    command: str | None = None
+    batches: int | None = None  # after which a command is stopped
+    extend: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     trials: int | None = None
     seed: int | None = None
@@ -43,12 +49,16 @@ class Settings:
         settings = cls(**{name: _convert(name, value, folder) for name, value in given.items()})
         if settings.baseline and settings.require:
             raise ConfigError("a baseline takes the place of 'require'; give one of the two")
+        for name in (name for name in _SUBJECTS if settings.command and given.get(name)):
+            raise ConfigError(f"{name.replace('_', '-')} can't be used with a command")
         if not settings.judged and (empty := given.keys() & {"loader", "monitor"}):
             raise ConfigError(f"{min(empty)} is an empty list; name one as MODULE:ATTR")
         return settings
 
     @property
     def judged(self) -> list[Subject]:
+        if self.command:
+            return [Subject("command", self.command)]
         return _subjects(self.loader, self.monitor)
 
     @property
@@ -63,13 +73,32 @@ class Settings:
         first = self.seed or 0
         return range(first, first + (trials or self.trials or 1))
 
+    def select(
+        self, subjects: Collection[Subject], among: Sequence[Scenario] = ()
+    ) -> list[Scenario]:
+        """The scenarios to run: from ``among``, or else from the catalogue and the extensions."""
+        more = extension.load(self.extend)
+        among = among or (*scenarios.WITH_COMMANDS, *more.scenarios)
+        selected = []
+        for scenario in scenarios.select(self.only, {subject.kind for subject in subjects}, among):
+            if self.batches and scenario.kind == "command":
+                workload = scenario.schedule.workload.changed(batches=self.batches)
+                schedule = dataclasses.replace(scenario.schedule, workload=workload)
+                scenario = dataclasses.replace(scenario, schedule=schedule)
+            if more.checkers:
+                checkers = tuple(dict.fromkeys(scenario.checkers + more.checkers))
+                scenario = dataclasses.replace(scenario, checkers=checkers, listed=False)
+            selected.append(scenario)
+        return selected
+
     def over(self, table: "Settings") -> "Settings":
         """These settings, with the table's where these are silent."""
-        if table.judged and not set(self.judged) <= set(table.judged):
+        if (table.judged or self.command) and not set(self.judged) <= set(table.judged):
             return self  # the table is about something else
         is_narrowed = 0 < len(self.judged) < len(table.judged)
-        dropped = [*_SUBJECTS, "only"] * is_narrowed
-        dropped += ["baseline", "require"] * bool(self.baseline or self.require)
+        dropped = [*_SUBJECTS, "only"] if is_narrowed else []
+        if self.baseline or self.require:
+            dropped += ["baseline", "require"]
         kept = {name: value for name, value in vars(table).items() if name not in dropped}
         given = {name: value for name, value in vars(self).items() if value not in (None, ())}
         return Settings(**kept | given)
@@ -79,13 +108,18 @@ NAMES = tuple(field.name for field in dataclasses.fields(Settings))
 
 
 def _convert(name: str, value: Any, folder: Path) -> Any:
-    if name in (*_SUBJECTS, "only"):
+    if name == "command":
+        words = shlex.split(value) if isinstance(value, str) else value
+        if isinstance(words, list | tuple) and words and all(isinstance(w, str) for w in words):
+            return shlex.join(words)
+        expected = "a command line, or a list of its words"
+    elif name in (*_SUBJECTS, "only", "extend"):
         words = tuple(value) if isinstance(value, list | tuple) else (value,)
         for word in words if name in _SUBJECTS else ():
             Subject("loader", word)
         if all(isinstance(word, str) for word in words):
             return words
-        expected = "a glob or a list of them"
+        expected = f"a {'module' if name == 'extend' else 'glob'} or a list of them"
     elif name == "require":
         if value in typing.get_args(Requirement):
             return value

@@ -8,8 +8,8 @@ import shutil
 import time
 from pathlib import Path
 
-from loaderproof.harness.sandbox import Sandbox, scratch_parent
-from loaderproof.harness.tree import Tree
+from loaderproof.harness.observe.tree import Tree
+from loaderproof.harness.start.sandbox import Sandbox, scratch_parent
 from loaderproof.linux import memory
 from loaderproof.linux.procfs import ProcFS, Stat
 

@@ -1,10 +1,15 @@
 """What the processes of a trial are told about it."""
 
 import dataclasses
+import json
 import os
+import sys
+from typing import TypeVar
 
 from loaderproof.harness import effects
-from loaderproof.model.schedule import Schedule, Subject
+from loaderproof.harness.limits import Limits
+from loaderproof.model import imports, plain
+from loaderproof.model.schedule import Schedule
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,16 +22,25 @@ class Script:
     environment: tuple[str, ...] = ()  # NAME=VALUE
 
 
+def import_path() -> tuple[str, ...]:
+    """Where subjects are looked for: the working folder, then wherever this process would look."""
+    return tuple(os.path.abspath(entry) for entry in ["", *sys.path])
+
+
 @dataclasses.dataclass(frozen=True)
 class TrialSpec:
-    subject: Subject | None  # None for a script
     schedule: Schedule | None  # None only imports the subject and exits
-    seed: int
-    folder: str  # the user's working folder
-    import_path: tuple[str, ...]
-    floor: float = 0  # the seconds that this subject takes to import and exit here
+    seed: int = 0
+    # The trainer is one of three things: a driver with its subject, a command, or a script.
+    driver: str = ""  # MODULE:ATTR of a class that ``probe.program.Driver`` describes
+    subject: str = ""  # MODULE:ATTR
+    command: tuple[str, ...] = ()
     script: Script | None = None
-    patience: float = 0  # the seconds for which a command may be idle of its own accord
+    floor: float = 0  # the seconds that this subject takes to start and exit here
+    patience: float = 0  # the seconds for which it may be idle of its own accord
+    limits: Limits = dataclasses.field(default_factory=Limits)
+    folder: str = dataclasses.field(default_factory=os.getcwd)
+    import_path: tuple[str, ...] = dataclasses.field(default_factory=import_path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,3 +53,13 @@ class ProbeSpec:
     @property
     def effects_folder(self) -> str:
         return os.path.join(os.path.dirname(self.stacks_file), effects.FOLDER)
+
+
+Spec = TypeVar("Spec", TrialSpec, ProbeSpec)
+
+
+def load(kind: type[Spec], raw: str | bytes) -> Spec:
+    """Its schedule may name a fault of the user's, which is found where the runner found it."""
+    content = json.loads(raw)
+    with imports.searching(content.get("trial", content)["import_path"]):
+        return plain.from_plain(kind, content)

@@ -41,19 +41,20 @@ class PrivateMounts:
         where, how = os.fsencode(path), os.fsencode(options)
         checked(libc.mount(kind, where, kind, ctypes.c_ulong(flags), how), f"mount {path}")
 
-    def mount_layer(self, path: str, scratch: Path, options: str = "") -> None:
-        """Cover a folder with a view of itself, whose changes go to a fresh tmpfs and not to it.
 
-        ``scratch`` is an empty folder. The tmpfs is put together there, and then hidden again.
-        """
-        self.mount_fresh("tmpfs", str(scratch), options)
-        try:
-            for name in ("upper", "work"):
-                (scratch / name).mkdir()
-            (scratch / "upper").chmod(os.stat(path).st_mode)
-            at = re.sub(r"([,:\\])", r"\\\1", str(scratch))
-            layers = f"lowerdir={path},upperdir={at}/upper,workdir={at}/work"
-            # In a user namespace it can keep its own records only in ordinary attributes.
-            self.mount_fresh("overlay", path, f"{layers},userxattr" if os.geteuid() else layers)
-        finally:
-            checked(libc.umount2(os.fsencode(scratch), _MNT_DETACH), "umount")
+def mount_layer(mounts: PrivateMounts, path: str, scratch: Path, options: str = "") -> None:
+    """Cover a folder with a view of itself, whose changes go to a fresh tmpfs and not to it.
+
+    ``scratch`` is an empty folder. The tmpfs is put together there, and then hidden again.
+    """
+    mounts.mount_fresh("tmpfs", str(scratch), options)
+    try:
+        for name in ("upper", "work"):
+            (scratch / name).mkdir()
+        (scratch / "upper").chmod(os.stat(path).st_mode)
+        at = re.sub(r"([,:\\])", r"\\\1", str(scratch))
+        layers = f"lowerdir={path},upperdir={at}/upper,workdir={at}/work"
+        # In a user namespace it can keep its own records only in ordinary attributes.
+        mounts.mount_fresh("overlay", path, f"{layers},userxattr" if os.geteuid() else layers)
+    finally:
+        checked(libc.umount2(os.fsencode(scratch), _MNT_DETACH), "umount")

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterable, Mapping, Sequence
 
 from loaderproof.messages import hint
+from loaderproof.model.events import Limit, Unavailable
 from loaderproof.model.rate import Rate
 from loaderproof.model.verdict import Finding, Outcome, Trial
 
@@ -45,7 +46,7 @@ def symptom_of(finding: Finding) -> str:
     outcome, kind = finding.outcome, finding.kind
     if outcome is Outcome.ABORT and kind and kind not in _KINDS[outcome]:
         kind = "exception"
-    return outcome.value + f": {kind}" * (kind in _KINDS.get(outcome, ()))
+    return f"{outcome.value}: {kind}" if kind in _KINDS.get(outcome, ()) else outcome.value
 
 
 def outcome_of(symptom: str) -> Outcome:
@@ -63,7 +64,7 @@ def shows(trial: Trial, symptom: str) -> bool:
 
 def is_out_of_reach(trial: Trial) -> bool:
     """Its fault can't be injected here, or it met a limit of ours, so another try is no use."""
-    return bool(trial.history.of("unavailable", "limit"))
+    return bool(trial.history.of(Unavailable, Limit))
 
 
 def in_order(symptoms: Iterable[str]) -> list[str]:
@@ -155,13 +156,13 @@ class Entry:
         racy = earlier.sometimes.union(found) - always
         if not always and not racy:
             return cls(rates={_RECOVERED: Rate(len(seen), len(seen))})
-        seconds = round(max(trial.delay for trial in trials), 1) or earlier.seconds * (SLOW in racy)
-        return cls(always, racy, False, rates, seconds)
+        seconds = round(max(trial.delay for trial in trials), 1)
+        return cls(always, racy, False, rates, seconds or (earlier.seconds if SLOW in racy else 0))
 
     def _word(self, symptom: str, *, counted: bool) -> str:
-        time = f": {self.seconds:g} s" * (symptom == SLOW and self.seconds > 0)
+        time = f": {self.seconds:g} s" if symptom == SLOW and self.seconds > 0 else ""
         rate = f" ({self.rates[symptom]})" if counted and symptom in self.rates else ""
-        return _SOMETIMES * (symptom in self.sometimes) + symptom + time + rate
+        return (_SOMETIMES if symptom in self.sometimes else "") + symptom + time + rate
 
     @property
     def _listed(self) -> list[str]:

@@ -8,8 +8,14 @@ PROMPT_SECONDS = 7.0  # without progress, where a scenario sets no deadline of i
 # For what a subject's processes and threads are still to tidy up. They do so side by side.
 # torch's workers need 5 s to notice a dead parent, and torch_shm_manager 2 s after them.
 LEAK_SECONDS = 12.0
+MAX_RETRIES = 100  # of a sample that always fails, with no batch between them
 
 
 def hang_seconds(workers: int) -> float:
     """After which a trainer that has not moved on is taken to hang."""
     return 5.0 + 10.0 * max(workers, 2)
+
+
+def has_passed(idle: float, wall: float, seconds: float, grace: float, allowance: float) -> bool:
+    """Whether a wait is past ``seconds``. Idle time gets ``grace``, and work ``allowance``."""
+    return idle > seconds + grace or wall > seconds + min(idle, grace) + allowance

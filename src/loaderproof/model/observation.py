@@ -1,9 +1,10 @@
-"""What a program saw of its loader. It travels in the details of "seen" events."""
+"""What a program saw of its loader. It travels in ``Seen`` events."""
 
 import json
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from loaderproof.model.events import Seen
 from loaderproof.model.history import History
 
 Aspect = Literal[
@@ -67,12 +68,12 @@ def encode(path: str, facts: Facts) -> str:
 def records(history: History) -> dict[int, Record]:
     """By the program's position in the schedule."""
     found: dict[int, Record] = {}
-    for event in history.of("seen"):
-        record = found.setdefault(event.numbers[0], {})
-        for path, facts in map(json.loads, event.details):
-            record[Place(event.text, path)] = facts
+    for event in history.of(Seen):
+        record = found.setdefault(event.program, {})
+        for path, facts in map(json.loads, event.facts):
+            record[Place(event.moment, path)] = facts
     return found
 
 
 def finished(history: History) -> Iterator[int]:
-    return (event.numbers[0] for event in history.of("seen") if event.text == OVER)
+    return (event.program for event in history.of(Seen) if event.moment == OVER)

@@ -8,18 +8,45 @@ import types
 import typing
 from typing import Any, TypeVar
 
+from loaderproof.model import imports
+
 T = TypeVar("T")
 
 _type_hints = functools.cache(typing.get_type_hints)
+_families: list[type] = []
 
 
 class FormatError(ValueError):
     """Stored data does not have the shape that it should."""
 
 
+def store_with_type(base: type) -> None:
+    """Have each instance of a subclass stored with a "type", from which it is built again."""
+    _families.append(base)
+
+
+def _type_name(kind: type) -> str:
+    """Ours go without their module, so that stored files survive a move."""
+    return kind.__name__ if kind.__module__.startswith("loaderproof.") else imports.name_of(kind)
+
+
+def _subclass_named(base: type, name: object, where: str) -> type:
+    family = [base]
+    for kind in family:
+        if kind.__name__ == name and kind.__module__.startswith("loaderproof."):
+            return kind
+        family += kind.__subclasses__()
+    found = imports.resolve(name) if isinstance(name, str) and ":" in name else None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise FormatError(f"{where}.type can't be {json.dumps(name)[:60]}")
+    return found
+
+
 def to_plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {f.name: to_plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {f.name: to_plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        has_type = isinstance(value, tuple(_families))
+        return {"type": _type_name(type(value)), **fields} if has_type else fields
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, tuple | list):
@@ -38,6 +65,11 @@ def _convert(kind: Any, data: Any, where: str) -> Any:
         return None if data is None else _convert(arguments[0], data, where)
     if origin is tuple and isinstance(data, list):
         return tuple(_convert(arguments[0], item, f"{where}[{n}]") for n, item in enumerate(data))
+    if origin is dict and isinstance(data, dict):
+        return {key: _convert(arguments[1], item, f"{where}.{key}") for key, item in data.items()}
+    if kind in _families and isinstance(data, dict):
+        fields = {key: item for key, item in data.items() if key != "type"}
+        return _build(_subclass_named(kind, data.get("type"), where), fields, where)
     if origin is typing.Literal and data in arguments:
         return data
     if origin is None and dataclasses.is_dataclass(kind) and isinstance(data, dict):
@@ -54,7 +86,7 @@ def _build(kind: Any, data: dict[str, Any], where: str) -> Any:
     if unknown := data.keys() - hints.keys():
         raise FormatError(f"{where} has an unknown field {min(unknown)!r}")
     for field in dataclasses.fields(kind):
-        if field.default is dataclasses.MISSING and field.name not in data:
+        if field.default is field.default_factory is dataclasses.MISSING and field.name not in data:
             raise FormatError(f"{where} lacks {field.name!r}")
     fields = {key: _convert(hints[key], data[key], f"{where}.{key}") for key in data}
     try:

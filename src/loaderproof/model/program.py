@@ -93,10 +93,10 @@ class Item:
             yield from item.walk()
 
     def __str__(self) -> str:
-        details = [self.dtype] * (self.dtype != Item.dtype)
+        details = [self.dtype] if self.dtype != Item.dtype else []
         words = [
             *details,
-            *[f"{self.size} bytes"] * (self.size != Item.size),
+            *([f"{self.size} bytes"] if self.size != Item.size else []),
             *map(str, self.items),
         ]
         return self.kind + (f"({', '.join(words)})" if words else "")

@@ -57,7 +57,9 @@ class Ruling:
             reason = result.worst.findings[0].summary
             return cls(result, Standing(result.outcome.value), requirement, note=reason)
         delay = max(trial.delay for trial in result.trials)
-        return cls(result, Standing.HELD, requirement, note=f"slow ({delay:.1f} s)" * bool(delay))
+        return cls(
+            result, Standing.HELD, requirement, note=f"slow ({delay:.1f} s)" if delay else ""
+        )
 
     def without_a_say(self) -> "Ruling":
         return dataclasses.replace(self, standing=Standing.COMPARED)

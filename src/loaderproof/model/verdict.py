@@ -44,6 +44,13 @@ class Finding:
     # Which variety of the outcome: what leaked, how the data is wrong, what ended the trainer.
     kind: str = ""
     seconds: float = 0  # how long a slow subject took
+    detail: str = ""  # what tells bugs of one kind apart, without what varies from run to run
+    checker: str = ""  # MODULE:ATTR, if it is the user's own that found it
+
+    @property
+    def signature(self) -> str:
+        """Two failures with the same one are taken for the same bug."""
+        return f"{self.outcome.value}: {f'{self.kind} {self.detail}'.strip()}".removesuffix(": ")
 
 
 @dataclasses.dataclass(frozen=True)

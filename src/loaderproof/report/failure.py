@@ -4,7 +4,8 @@ import itertools
 import shlex
 import textwrap
 
-from loaderproof.model.history import Event, History
+from loaderproof.model import events
+from loaderproof.model.history import History
 from loaderproof.model.ruling import Ruling
 from loaderproof.model.verdict import Requirement, Result, Trial
 from loaderproof.report.markup import capped
@@ -12,42 +13,62 @@ from loaderproof.report.markup import capped
 _MAX_TIMELINE = 40
 _MAX_STDERR_LINES = 40
 _MAX_LINE = 2000
-_BOOKKEEPING = ("own-child", "sites", "hit", "seen", "hidden-state")
-_PHRASES = {
-    "ready": "the subject is imported",
-    "epoch": "an epoch begins",
-    "epoch-end": "the epoch ends",
-    "saving": "the trainer begins to save",
-    "saved": "the trainer has saved",
-    "interrupted": "KeyboardInterrupt reaches the trainer",
-    "released": "samples that were held may go on",
-    "done": "the loop is over",
-    "exiting": "the interpreter begins to exit",
+_MAX_TEXT = 300
+_BOOKKEEPING = (
+    events.OwnChild,
+    events.Sites,
+    events.Hit,
+    events.Seen,
+    events.HiddenState,
+    events.Expected,
+)
+_PHRASES: dict[type[events.Event], str] = {  # filled in from the event's fields
+    events.Ready: "the subject is imported",
+    events.WorkerStarted: "worker starts: pid {pid}",
+    events.EpochBegan: "an epoch begins",
+    events.EpochEnded: "the epoch ends",
+    events.Batch: "batch",
+    events.Reading: "reading",
+    events.BadData: "bad data: {kind}: {text}",
+    events.BadLayout: "bad layout: {text}",
+    events.Saving: "the trainer begins to save",
+    events.Saved: "the trainer has saved",
+    events.Interrupted: "KeyboardInterrupt reaches the trainer",
+    events.Done: "the loop is over",
+    events.Exiting: "the interpreter begins to exit",
+    events.Fault: "FAULT: {text}",
+    events.Released: "samples that were held may go on",
+    events.Leak: "leak: {kind}",
+    events.Damage: "damage: {kind}",
+    events.Cut: "{size:,} bytes of stderr were scanned and are not shown",
+    events.Exit: "the trainer ends with status {status}",
 }
 
 
-def worth_telling(history: History) -> list[Event]:
-    return [event for event in history.events if event.kind not in _BOOKKEEPING]
+def worth_telling(history: History) -> list[events.Event]:
+    return [event for event in history.events if not isinstance(event, _BOOKKEEPING)]
 
 
-def describe(run: list[Event]) -> list[tuple[float, str]]:
-    """Times and lines for events of one kind in a row."""
-    first, kind = run[0], run[0].kind
-    if kind in ("batch", "reading"):
-        return [(first.time, f"{len(run)} × {kind}")]
-    if kind == "worker":
-        return [(first.time, "worker starts: pid " + ", ".join(str(event.pid) for event in run))]
-    if kind == "exit":
-        return [(first.time, f"the trainer ends with status {first.numbers[0]}")]
-    label = "FAULT" if kind == "fault" else kind
-    return [(event.time, _PHRASES.get(kind) or f"{label}: {event.text}") for event in run]
+def describe(event: events.Event) -> str:
+    phrase = _PHRASES.get(type(event), type(event).__name__.lower() + ": {text}")
+    return capped(phrase.format_map(vars(event)), _MAX_TEXT)
+
+
+def _in_brief(run: list[events.Event]) -> list[tuple[float, str]]:
+    """Times and lines for events of one type in a row."""
+    first = run[0]
+    if isinstance(first, events.Batch | events.Reading):
+        return [(first.time, f"{len(run)} × {describe(first)}")]
+    if isinstance(first, events.WorkerStarted):
+        return [(first.time, ", ".join([describe(first), *(str(e.pid) for e in run[1:])]))]
+    return [(event.time, describe(event)) for event in run]
 
 
 def timeline(history: History) -> list[str]:
     lines = [
         f"{time:7.3f} s  {text}"
-        for _, run in itertools.groupby(worth_telling(history), key=lambda event: event.kind)
-        for time, text in describe(list(run))
+        for _, run in itertools.groupby(worth_telling(history), key=type)
+        for time, text in _in_brief(list(run))
     ]
     if len(lines) > _MAX_TIMELINE:
         half = _MAX_TIMELINE // 2
@@ -56,13 +77,13 @@ def timeline(history: History) -> list[str]:
 
 
 def replay_command(result: Result, trial: Trial, requirement: Requirement) -> str:
-    subject = result.subject
-    is_command = subject.kind == "command"
-    words = ["loaderproof", "check", *[f"--{subject.kind}", subject.name] * (not is_command)]
-    words += ["--only", result.scenario.name, "--seed", str(trial.seed)]
+    subject, batches = result.subject, result.scenario.schedule.workload.dataset.batches
+    words = ["--only", result.scenario.name, "--seed", str(trial.seed)]
     if requirement != "safety":
         words += ["--require", requirement]
-    return shlex.join(words) + f" -- {subject.name}" * is_command
+    if subject.kind == "command":
+        return f"loaderproof check {shlex.join(words)} --batches {batches} -- {subject.name}"
+    return f"loaderproof check {shlex.join([f'--{subject.kind}', subject.name, *words])}"
 
 
 def explain(ruling: Ruling) -> str:

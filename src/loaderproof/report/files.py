@@ -10,6 +10,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import loaderproof.faults  # noqa: F401  (a stored schedule names its classes)
 from loaderproof.messages import too_new
 from loaderproof.model import migrations, plain
 from loaderproof.model.ruling import Run

@@ -41,7 +41,7 @@ class Footer:
 
     def _erasure(self, rows: int) -> str:
         top = f"\x1b[{rows - self._height + 1};1H"
-        return f"{_SAVE}{_WHOLE_SCREEN}{top}{_ERASE_BELOW}{_RESTORE}" * bool(self._height)
+        return f"{_SAVE}{_WHOLE_SCREEN}{top}{_ERASE_BELOW}{_RESTORE}" if self._height else ""
 
     def clear(self) -> None:
         with contextlib.suppress(OSError):

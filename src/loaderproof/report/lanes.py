@@ -3,17 +3,18 @@
 import dataclasses
 import math
 
-from loaderproof.model.history import Event, History
+from loaderproof.model import events
+from loaderproof.model.history import History
 from loaderproof.report import failure
 from loaderproof.report.markup import capped
 
 _MAX_LANES, _MAX_MARKS, _MAX_LABEL = 16, 150, 160
-_STYLES = {
-    **dict.fromkeys(("batch", "reading"), "batch"),
-    **dict.fromkeys(("fault", "missed", "unavailable", "absent", "limit"), "fault"),
-    **dict.fromkeys(
-        ("error", "bad-data", "bad-layout", "late", "stall", "leak", "damage"), "trouble"
-    ),
+_STYLES: dict[type[events.Event], str] = {
+    **dict.fromkeys((events.Batch, events.Reading), "batch"),
+    **dict.fromkeys((events.Fault, events.Missed, events.Unavailable, events.Absent), "fault"),
+    **dict.fromkeys((events.Error, events.BadData, events.BadLayout, events.Late), "trouble"),
+    **dict.fromkeys((events.Stall, events.Leak, events.Damage), "trouble"),
+    events.Limit: "fault",
 }
 
 
@@ -50,11 +51,11 @@ def _ticks(seconds: float) -> list[tuple[float, str]]:
     return [(round(100 * time / seconds, 2), f"{time:g} s") for time in times]
 
 
-def _pids_of(event: Event, trainer: int) -> tuple[int, ...]:
+def _pids_of(event: events.Event, trainer: int) -> tuple[int, ...]:
     """0 is the harness."""
-    if event.kind == "fault":
-        return (0, *(event.numbers or [event.pid]))
-    return (trainer,) if event.kind == "exit" else (event.pid,)
+    if isinstance(event, events.Fault):
+        return (0, *(event.victims or [event.pid]))
+    return (trainer,) if isinstance(event, events.Exit) else (event.pid,)
 
 
 def chart(history: History) -> Chart:
@@ -69,11 +70,11 @@ def chart(history: History) -> Chart:
         lanes[life.pid] = Lane(label, position(life.first_seen), position(life.last_seen))
     trainer = history.lives[0].pid if history.lives else 0
     for event in failure.worth_telling(history):
-        at, style = position(event.time), _STYLES.get(event.kind, "event")
-        title = capped(f"{event.time:.3f} s: {failure.describe([event])[0][1]}", _MAX_LABEL)
+        at, style = position(event.time), _STYLES.get(type(event), "event")
+        title = capped(f"{event.time:.3f} s: {failure.describe(event)}", _MAX_LABEL)
         for pid in _pids_of(event, trainer):
             # One that ended between two of the keeper's looks is known only by its events.
-            role = "worker" if event.kind == "worker" else "process"
+            role = "worker" if isinstance(event, events.WorkerStarted) else "process"
             lane = lanes.setdefault(pid, Lane(f"{role} {pid}", at, at))
             if pid:
                 lane.start, lane.end = min(lane.start, at), max(lane.end, at)

@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
+import typing
 from collections.abc import Sequence
 
 from loaderproof.model.ruling import Ruling
+from loaderproof.model.schedule import SubjectKind
 from loaderproof.model.verdict import Outcome, Result
 from loaderproof.report.markup import printable
 
@@ -24,7 +26,7 @@ def label(result: Result) -> str:
     if result.outcome in (Outcome.LEAK, Outcome.NOISE) and Outcome.CLEAN_ERROR in outcomes:
         text = f"error, then {text}"
     if delay := result.worst.delay:
-        text += f"{', slow' * (result.outcome is not Outcome.SLOW)} ({delay:.1f} s)"
+        text += f"{'' if result.outcome is Outcome.SLOW else ', slow'} ({delay:.1f} s)"
     if result.hits < len(result.trials):
         text += f" ({result.hits} of {len(result.trials)})"
     return text
@@ -44,13 +46,13 @@ def _recovered(results: Sequence[Result]) -> str:
     ]
     slow = possible.count(Outcome.SLOW)
     text = f"{possible.count(Outcome.RECOVERED) + slow} of {len(possible)}"
-    return text + f" ({slow} slow)" * bool(slow)
+    return f"{text} ({slow} slow)" if slow else text
 
 
 def tables(rulings: Sequence[Ruling]) -> list[Table]:
     """One for each kind of subject."""
     found = []
-    for kind in ("loader", "monitor", "command"):
+    for kind in typing.get_args(SubjectKind):
         rows: dict[str, list[Ruling]] = {}
         for ruling in rulings:
             if ruling.result.subject.kind == kind:
@@ -62,5 +64,6 @@ def tables(rulings: Sequence[Ruling]) -> list[Table]:
             "safe": list(map(_safe, columns)),
             "recovered, where possible": list(map(_recovered, columns)),
         }
-        found += [Table(titles, rows, totals)] * bool(rows)
+        if rows:
+            found.append(Table(titles, rows, totals))
     return found

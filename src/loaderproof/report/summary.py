@@ -42,7 +42,7 @@ def render(run: Run) -> str:
     wanted = [
         f"## {_HEADLINES[run.standing]}",
         code(capped(run.conclusion, 4 * _MAX_CELL)),
-        *[markup.table(["", "Scenario", "What happened"], news)] * bool(news),
+        *([markup.table(["", "Scenario", "What happened"], news)] if news else []),
         _folded("Scorecard", "\n\n".join(map(_scorecard, scorecard.tables(run.rulings)))),
         *(_story(ruling) for ruling in run.news if ruling.failed),
     ]

@@ -96,7 +96,7 @@ def print_details(rulings: Sequence[Ruling]) -> None:
     for ruling in rulings:
         if ruling.standing in (Standing.FAILED, Standing.UNCONFIRMED):
             result, count = ruling.result, len(ruling.result.trials)
-            rate = f" in {len(ruling.failed)} of {count} trials" * (count > 1)
+            rate = f" in {len(ruling.failed)} of {count} trials" if count > 1 else ""
             title = f"{ruling.standing.name} {result.scenario.name}: {result.subject.name}{rate}"
             print_failure(title, ruling)
 

@@ -1,6 +1,6 @@
 """No fault at all: what a loader must get right before faults mean anything."""
 
-from loaderproof.scenarios.vocabulary import scenario
+from loaderproof.faults.steps import scenario
 
 SCENARIOS = (
     scenario("data/two-epochs", "Two plain epochs", epochs=2),

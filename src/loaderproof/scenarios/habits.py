@@ -1,21 +1,18 @@
 """Datasets that do what real ones do: hold locks, write files, start children and use threads."""
 
-from loaderproof.model.schedule import Point, Step
-from loaderproof.scenarios.vocabulary import (
-    AWAIT_INTERRUPTED,
+from loaderproof.faults.expectations import MemoryBound
+from loaderproof.faults.signals import CTRL_C, kill
+from loaderproof.faults.steps import at, in_sample, scenario
+from loaderproof.faults.waits import (
     AWAIT_QUIET,
-    AWAIT_STUCK,
-    CTRL_C,
-    RELEASE,
-    RELEASE_STUCK,
-    STAY_STUCK,
-    at,
-    in_sample,
-    kill,
-    must_hold_at_most,
+    AwaitInterrupted,
+    AwaitStuck,
+    Release,
+    ReleaseStuck,
+    StayStuck,
     pause,
-    scenario,
 )
+from loaderproof.model.action import Point, Step
 
 _MIB = 1 << 20
 _FRAGILE = ("cache-file", "temp-file", "command")
@@ -23,7 +20,9 @@ _FRAGILE = ("cache-file", "temp-file", "command")
 
 def _busy_at(point: Point) -> tuple[Step, Step]:
     """A worker is in the batch after the third, which needs 1.5 s more from that point on."""
-    return in_sample(13, STAY_STUCK), at(point, AWAIT_STUCK, RELEASE, pause(1.5), RELEASE_STUCK)
+    return in_sample(13, StayStuck()), at(
+        point, AwaitStuck(), Release(), pause(1.5), ReleaseStuck()
+    )
 
 
 SCENARIOS = (
@@ -119,7 +118,7 @@ SCENARIOS = (
         "habit/ctrl-c-in-sample",
         "Ctrl+C while the trainer waits for a sample that has a temporary file and a lock",
         in_sample(
-            13, STAY_STUCK, AWAIT_QUIET, CTRL_C, AWAIT_INTERRUPTED, pause(1.5), RELEASE_STUCK
+            13, StayStuck(), AWAIT_QUIET, CTRL_C, AwaitInterrupted(), pause(1.5), ReleaseStuck()
         ),
         habits=("shared-lock", "temp-file"),
         workers=1,
@@ -148,7 +147,7 @@ SCENARIOS = (
     scenario(
         "habit/batches-dropped",
         "The trainer keeps 96 MiB of batches from persistent workers, and then drops them",
-        at("dropped", must_hold_at_most(24 * _MIB)),
+        at("dropped", MemoryBound(24 * _MIB)),
         keep="epoch",
         persistent=True,
         batches=96,

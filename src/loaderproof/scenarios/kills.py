@@ -2,21 +2,12 @@
 
 from typing import Any
 
-from loaderproof.scenarios.vocabulary import (
-    AWAIT_BLOCKED_WRITE,
-    AWAIT_FAULT,
-    AWAIT_QUIET,
-    RELEASE,
-    after_batch,
-    at,
-    in_sample,
-    kill,
-    limit,
-    scenario,
-    send,
-    trainer_does,
-    worker_does,
-)
+from loaderproof.faults.children import ForkSleeper
+from loaderproof.faults.resources import LowerLimit
+from loaderproof.faults.samples import ExitWorker, HogGil, Segfault
+from loaderproof.faults.signals import kill, send
+from loaderproof.faults.steps import after_batch, at, in_sample, scenario
+from loaderproof.faults.waits import AWAIT_QUIET, AwaitBlockedWrite, AwaitFault, Release
 
 # Enough unread batches that are not tensors to fill any pipe or socket.
 BACKLOG: dict[str, Any] = {
@@ -30,8 +21,8 @@ _KILL_IN_MID_WRITE = in_sample(
     0,
     AWAIT_QUIET,
     send("STOP", "trainer"),
-    RELEASE,
-    AWAIT_BLOCKED_WRITE,
+    Release(),
+    AwaitBlockedWrite(),
     kill("writer"),
     send("CONT", "trainer"),
 )
@@ -75,7 +66,7 @@ SCENARIOS = (
     scenario(
         "kill/worker-mid-large-write",
         "A worker that is refused shared memory is killed half-way through sending 1 MB",
-        at("start", limit("FSIZE", 64 * 1024)),
+        at("start", LowerLimit("RLIMIT_FSIZE", 64 * 1024)),
         _KILL_IN_MID_WRITE,
         payload="bytes",
         sample_bytes=256 * 1024,
@@ -138,25 +129,25 @@ SCENARIOS = (
     scenario(
         "kill/segfault-once",
         "A sample segfaults once",
-        in_sample(41, worker_does("segfault")),
+        in_sample(41, Segfault()),
         random=True,
     ),
     scenario(
         "kill/segfault-always",
         "A sample segfaults every time",
-        in_sample(41, worker_does("segfault"), always=True),
+        in_sample(41, Segfault(), always=True),
         recoverable=False,
     ),
     scenario(
         "kill/exit-once",
         "A sample calls os._exit once",
-        in_sample(41, worker_does("exit")),
+        in_sample(41, ExitWorker()),
         random=True,
     ),
     scenario(
         "kill/exit-always",
         "A sample calls os._exit every time, in a persistent worker",
-        in_sample(41, worker_does("exit"), always=True),
+        in_sample(41, ExitWorker(), always=True),
         persistent=True,
         recoverable=False,
     ),
@@ -181,14 +172,14 @@ SCENARIOS = (
     scenario(
         "kill/trainer-worker-holds-gil",
         "The trainer is killed while a worker is stuck holding the GIL",
-        in_sample(21, worker_does("hog-gil"), AWAIT_FAULT, AWAIT_QUIET, kill("trainer")),
+        in_sample(21, HogGil(), AwaitFault(), AWAIT_QUIET, kill("trainer")),
         linger=1,
     ),
     scenario(
         "kill/trainer-worker-mid-write",
         "The trainer is killed while a worker is blocked in a write",
         in_sample(
-            0, AWAIT_QUIET, send("STOP", "trainer"), RELEASE, AWAIT_BLOCKED_WRITE, kill("trainer")
+            0, AWAIT_QUIET, send("STOP", "trainer"), Release(), AwaitBlockedWrite(), kill("trainer")
         ),
         linger=1,
         **BACKLOG,
@@ -196,7 +187,7 @@ SCENARIOS = (
     scenario(
         "kill/trainer-with-other-child",
         "The trainer dies of SIGTERM while a later fork of it lives on",
-        after_batch(3, trainer_does("fork-sleeper")),
+        after_batch(3, ForkSleeper()),
         after_batch(5, AWAIT_QUIET, send("TERM", "trainer")),
         persistent=True,
         linger=1,

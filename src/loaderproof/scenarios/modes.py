@@ -3,20 +3,13 @@
 Under spawn each worker imports torch, in the warm-up too, so those scenarios have only one.
 """
 
-from loaderproof.scenarios.vocabulary import (
-    AWAIT_INTERRUPTED,
-    AWAIT_QUIET,
-    CTRL_C,
-    RELEASE_STUCK,
-    STAY_STUCK,
-    in_sample,
-    kill,
-    must_exit_within,
-    scenario,
-)
+from loaderproof.faults.expectations import Deadline
+from loaderproof.faults.signals import CTRL_C, kill
+from loaderproof.faults.steps import in_sample, scenario
+from loaderproof.faults.waits import AWAIT_QUIET, AwaitInterrupted, ReleaseStuck, StayStuck
 
 _CTRL_C_WAITING = in_sample(
-    13, STAY_STUCK, AWAIT_QUIET, CTRL_C, AWAIT_INTERRUPTED, RELEASE_STUCK, must_exit_within(1)
+    13, StayStuck(), AWAIT_QUIET, CTRL_C, AwaitInterrupted(), ReleaseStuck(), Deadline("exit", 1)
 )
 
 SCENARIOS = (

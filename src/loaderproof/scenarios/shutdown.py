@@ -1,26 +1,24 @@
 """Ctrl+C at every stage, and loops that end early."""
 
-from loaderproof.scenarios.vocabulary import (
-    AWAIT_INTERRUPTED,
+from loaderproof.faults.children import ForkAndExit
+from loaderproof.faults.expectations import Deadline
+from loaderproof.faults.interrupts import InterruptOpenings
+from loaderproof.faults.signals import CTRL_C
+from loaderproof.faults.steps import after_batch, at, in_sample, scenario
+from loaderproof.faults.waits import (
     AWAIT_QUIET,
-    AWAIT_STUCK,
-    AWAIT_TRAINER_BLOCKED,
-    CTRL_C,
-    RELEASE,
-    RELEASE_STUCK,
-    STAY_STUCK,
-    after_batch,
-    at,
-    in_sample,
-    must_exit_within,
-    must_finish_within,
-    scenario,
-    trainer_does,
+    AwaitInterrupted,
+    AwaitStuck,
+    AwaitTrainerBlocked,
+    Release,
+    ReleaseStuck,
+    StayStuck,
 )
+from loaderproof.model.action import Step
 
-_PROMPTLY = must_exit_within(1)
+_PROMPTLY = Deadline("exit", 1)
 # In the fourth batch, which is being prefetched when the trainer has three.
-_SLOW_SAMPLE = in_sample(13, STAY_STUCK)
+_SLOW_SAMPLE = in_sample(13, StayStuck())
 
 SCENARIOS = (
     scenario(
@@ -37,12 +35,12 @@ SCENARIOS = (
     scenario(
         "shutdown/ctrl-c-in-worker-init",
         "Ctrl+C while a worker is starting",
-        at("init", STAY_STUCK, AWAIT_QUIET, CTRL_C, _PROMPTLY),
+        at("init", StayStuck(), AWAIT_QUIET, CTRL_C, _PROMPTLY),
     ),
     scenario(
         "shutdown/ctrl-c-waiting",
         "Ctrl+C while the trainer waits for a slow sample",
-        in_sample(13, STAY_STUCK, AWAIT_QUIET, CTRL_C, _PROMPTLY),
+        in_sample(13, StayStuck(), AWAIT_QUIET, CTRL_C, _PROMPTLY),
         cold=True,
     ),
     scenario(
@@ -63,7 +61,7 @@ SCENARIOS = (
         "A second Ctrl+C while the first is being dealt with",
         _SLOW_SAMPLE,
         after_batch(
-            3, AWAIT_STUCK, CTRL_C, AWAIT_INTERRUPTED, AWAIT_TRAINER_BLOCKED, CTRL_C, _PROMPTLY
+            3, AwaitStuck(), CTRL_C, AwaitInterrupted(), AwaitTrainerBlocked(), CTRL_C, _PROMPTLY
         ),
         cold=True,
     ),
@@ -71,14 +69,14 @@ SCENARIOS = (
         "shutdown/ctrl-c-in-teardown",
         "Ctrl+C while a dropped iterator waits for a busy worker",
         _SLOW_SAMPLE,
-        at("teardown", AWAIT_STUCK, RELEASE, AWAIT_TRAINER_BLOCKED, CTRL_C, _PROMPTLY),
+        at("teardown", AwaitStuck(), Release(), AwaitTrainerBlocked(), CTRL_C, _PROMPTLY),
         break_after=3,
     ),
     scenario(
         "shutdown/ctrl-c-at-exit",
         "Ctrl+C while the interpreter exits with a live iterator and a busy worker",
         _SLOW_SAMPLE,
-        at("exit", AWAIT_STUCK, RELEASE, AWAIT_TRAINER_BLOCKED, CTRL_C, _PROMPTLY),
+        at("exit", AwaitStuck(), Release(), AwaitTrainerBlocked(), CTRL_C, _PROMPTLY),
         break_after=3,
         exit_with_iterator=True,
         cold=True,
@@ -86,7 +84,7 @@ SCENARIOS = (
     scenario(
         "shutdown/ctrl-c-prefetch-thread",
         "Ctrl+C while a daemon thread iterates, and stderr is slow",
-        after_batch(5, CTRL_C, must_exit_within(3)),
+        after_batch(5, CTRL_C, Deadline("exit", 3)),
         consumer="prefetch",
         payload="many-tensors",
         sample_bytes=3200,
@@ -97,7 +95,7 @@ SCENARIOS = (
     scenario(
         "shutdown/ctrl-c-caught",
         "Ctrl+C is caught, and another epoch follows",
-        in_sample(13, STAY_STUCK, AWAIT_QUIET, CTRL_C, AWAIT_INTERRUPTED, RELEASE_STUCK),
+        in_sample(13, StayStuck(), AWAIT_QUIET, CTRL_C, AwaitInterrupted(), ReleaseStuck()),
         catches_interrupt=True,
         epochs=2,
     ),
@@ -112,7 +110,7 @@ SCENARIOS = (
     scenario(
         "shutdown/ctrl-c-as-descriptors-open",
         "In each of 16 epochs, Ctrl+C comes just as another descriptor has been opened",
-        at("start", trainer_does("interrupt-openings")),
+        Step("epoch", None, (InterruptOpenings(),), always=True),
         catches_interrupt=True,
         epochs=16,
         batches=4,
@@ -121,7 +119,7 @@ SCENARIOS = (
         "shutdown/break-on-slow-sample",
         "The loop is left while a worker is inside a slow sample",
         _SLOW_SAMPLE,
-        at("teardown", AWAIT_STUCK, must_finish_within(2)),
+        at("teardown", AwaitStuck(), Deadline("done", 2)),
         break_after=3,
     ),
     scenario(
@@ -144,14 +142,14 @@ SCENARIOS = (
         "shutdown/break-worker-ignores-term",
         "The loop is left while a worker that handles SIGTERM is stuck inside a sample",
         _SLOW_SAMPLE,
-        at("teardown", AWAIT_STUCK, must_finish_within(2)),
+        at("teardown", AwaitStuck(), Deadline("done", 2)),
         workers_ignore_term=True,
         break_after=3,
     ),
     scenario(
         "shutdown/iterator-inherited-by-fork",
         "A fork of the trainer inherits the iterator, and exits",
-        after_batch(5, trainer_does("fork-and-exit")),
+        after_batch(5, ForkAndExit()),
     ),
     scenario(
         "shutdown/300-recreations",

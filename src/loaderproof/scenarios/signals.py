@@ -2,18 +2,11 @@
 
 from typing import Any
 
-from loaderproof.model.schedule import Scenario, Target
-from loaderproof.scenarios.vocabulary import (
-    AWAIT_QUIET,
-    after_batch,
-    at,
-    in_checkpoint,
-    in_sample,
-    pause,
-    scenario,
-    send,
-    storm,
-)
+from loaderproof.faults.signals import send, storm
+from loaderproof.faults.steps import after_batch, at, in_checkpoint, in_sample, scenario
+from loaderproof.faults.targets import Target
+from loaderproof.faults.waits import AWAIT_QUIET, pause
+from loaderproof.model.schedule import Scenario
 
 _WHOM = {
     "trainer": "the trainer",

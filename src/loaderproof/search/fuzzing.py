@@ -2,14 +2,15 @@
 
 import collections
 import dataclasses
+import functools
 import math
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 
-from loaderproof import checkers
 from loaderproof.harness.runner import Runner
+from loaderproof.model import events
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Failure, Outcome, Requirement, Trial
 from loaderproof.search import shrinking
@@ -43,6 +44,7 @@ class Fuzzer:
         requirement: Requirement,
         cold_trials: int,
         on_find: Callable[[Find], None],
+        checkers: tuple[str, ...] = (),
     ) -> None:
         self.tally = Tally()
         self._runner = runner
@@ -50,6 +52,7 @@ class Fuzzer:
         self._requirement = requirement
         self._cold_trials = cold_trials
         self._on_find = on_find
+        self._build = functools.partial(build, checkers=checkers)
         self._fewest_faults: dict[str, int] = {}  # by signature
         self._lock = threading.Lock()
 
@@ -76,19 +79,19 @@ class Fuzzer:
                 must_recover and finding.outcome is Outcome.CLEAN_ERROR
             ):
                 findings = (finding, *(other for other in trial.findings if other is not finding))
-                name = checkers.signature(finding, trial.history)
+                name = finding.signature
                 found[name] = dataclasses.replace(trial, findings=findings)
         return found
 
     def _try(self, sketch: Sketch) -> None:
-        scenario = build(sketch)
+        scenario = self._build(sketch)
         trial = self._runner.run_trial(self._subject, scenario, sketch.seed)
         symptoms = self._symptoms(scenario, trial)
-        unreached = len(trial.history.of("missed", "absent", "unavailable"))
+        unreached = len(trial.history.of(events.Missed, events.Absent, events.Unavailable))
         with self._lock:
             tally = self.tally
             tally.schedules += 1
-            tally.judged += bool(symptoms or trial.history.of("fault"))
+            tally.judged += bool(symptoms or trial.history.of(events.Fault))
             tally.several_landed += len(scenario.schedule.steps) - unreached > 1
             tally.failed += bool(symptoms)
             # A race may not have shrunk, and a smaller case of it is then worth another go.
@@ -113,12 +116,12 @@ class Fuzzer:
         def shows(candidate: Sketch) -> bool:
             if time.monotonic() > deadline:
                 return False
-            if trial := showing(build(candidate)):
+            if trial := showing(self._build(candidate)):
                 examples[candidate] = trial
             return trial is not None
 
         smallest = shrinking.shrink(sketch, shows)
-        warm = build(smallest, title)
+        warm = self._build(smallest, title)
         cold = dataclasses.replace(warm, schedule=dataclasses.replace(warm.schedule, cold=True))
         hits = list(filter(None, (showing(cold) for _ in range(self._cold_trials))))
         subject, requirement = self._subject, self._requirement

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from hypothesis import strategies as st
 
+from loaderproof.faults import RECIPES, Recipe
 from loaderproof.model.workload import HABITS, HabitName, StartMethod, Workload, workload_of
 from loaderproof.search.drawing import endless, mostly
-from loaderproof.search.sketch import ACTS, Fault, Sketch
+from loaderproof.search.sketch import Place, PlacedFault, Sketch
 
 _MAX_FAULTS = 4
 
@@ -39,64 +40,68 @@ _WORKLOADS = st.builds(
 )
 
 
-def _place(draw: st.DrawFn, workload: Workload) -> Fault:
+def _place(draw: st.DrawFn, workload: Workload) -> Place:
     first_epoch = workload.trainer.break_after or workload.dataset.batches
     point = draw(mostly("sample", 4, *["step"] * 4, "init", "init", "fork", "teardown"))
     if point == "step":
         steps = first_epoch + (workload.trainer.epochs - 1) * workload.dataset.batches
-        return Fault("", point, draw(st.integers(1, steps)))
+        return Place(point, draw(st.integers(1, steps)))
     if point == "sample":
         batches = (
             workload.dataset.batches
             if workload.trainer.epochs > 1
             else min(first_epoch + 1, workload.dataset.batches)
         )
-        return Fault("", point, draw(st.integers(0, batches * workload.settings.batch_size - 1)))
+        return Place(point, draw(st.integers(0, batches * workload.settings.batch_size - 1)))
     if point == "teardown" and workload.trainer.break_after:
-        return Fault("", point)
+        return Place(point)
     if point == "fork":
-        return Fault("", point)
-    return Fault("", "init", visit=draw(st.integers(1, workload.settings.workers)))
+        return Place(point)
+    return Place("init", visit=draw(st.integers(1, workload.settings.workers)))
 
 
-def _place_in_recovery(draw: st.DrawFn, workload: Workload, earlier: list[Fault]) -> Fault:
+def _place_in_recovery(draw: st.DrawFn, workload: Workload, earlier: list[PlacedFault]) -> Place:
     """In the replacement's start, in the work that it redoes, or in what it replays."""
-    last, deaths = earlier[-1], sum(ACTS[fault.act].effect == "death" for fault in earlier)
-    places = [Fault("", "init", visit=workload.settings.workers + deaths)]
+    last, deaths = earlier[-1].place, sum(fault.recipe.effect == "death" for fault in earlier)
+    places = [Place("init", visit=workload.settings.workers + deaths)]
     if last.point == "sample" and last.index is not None:
         replayed = draw(st.integers(0, last.index))
         places += [
-            Fault("", "sample", last.index, last.visit + 1),
-            Fault("", "sample", replayed, 2),
+            Place("sample", last.index, last.visit + 1),
+            Place("sample", replayed, 2),
         ]
     elif last.point == "step" and last.index is not None:
-        places.append(Fault("", "step", last.index + 1))
+        places.append(Place("step", last.index + 1))
     return draw(st.sampled_from(places))
 
 
 @st.composite
 def sketches(
-    draw: st.DrawFn, methods: Sequence[StartMethod], habits: Sequence[HabitName]
+    draw: st.DrawFn,
+    methods: Sequence[StartMethod],
+    habits: Sequence[HabitName],
+    recipes: Sequence[Recipe],
 ) -> Sketch:
     drawn = {*habits, *(draw(_HABIT) for _ in range(draw(mostly(0, 3, 1, 1, 2, 3))))}
     workload = draw(_WORKLOADS).changed(habits=tuple(sorted(drawn)))
     if methods:
         workload = workload.changed(start_method=draw(st.sampled_from(methods)))
-    faults: list[Fault] = []
+    faults: list[PlacedFault] = []
     for _ in range(draw(st.sampled_from([1, 2, 2, 3, 3, _MAX_FAULTS]))):
-        follows_death = bool(faults) and ACTS[faults[-1].act].effect == "death"
+        follows_death = bool(faults) and faults[-1].recipe.effect == "death"
         if follows_death and draw(mostly(True, 2, False)):
             place = _place_in_recovery(draw, workload, faults)
         else:
             place = _place(draw, workload)
-        acts = [
-            name for name, a in ACTS.items() if place.point in a.points for _ in range(a.weight)
-        ]
-        faults.append(Fault(draw(st.sampled_from(acts)), place.point, place.index, place.visit))
+        fitting = [r for r in recipes if place.point in r.points for _ in range(r.weight)]
+        faults.append(PlacedFault(draw(st.sampled_from(fitting)), place))
     return Sketch(workload, tuple(faults), draw(st.integers(0, 1)))
 
 
 def generate(
-    seed: int, methods: Sequence[StartMethod] = (), habits: Sequence[HabitName] = ()
+    seed: int,
+    methods: Sequence[StartMethod] = (),
+    habits: Sequence[HabitName] = (),
+    users_recipes: Sequence[Recipe] = (),
 ) -> Iterator[Sketch]:
-    return endless(sketches(methods, habits), seed)
+    return endless(sketches(methods, habits, [*RECIPES, *users_recipes]), seed)

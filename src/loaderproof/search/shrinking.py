@@ -7,11 +7,11 @@ takes ten seconds, and many failures are races.
 import dataclasses
 from collections.abc import Callable, Iterator
 
+from loaderproof.faults.signals import KILL_SELF
 from loaderproof.model.workload import Workload
-from loaderproof.search.sketch import ACTS, Fault, Sketch
+from loaderproof.search.sketch import PlacedFault, Sketch
 
 _PLAIN = Workload()
-_PLAIN_DEATH = "kill-self"
 _KEPT = ("batches", "batch_size")  # the faults' indices depend on them
 _MAX_RERUNS = 6
 
@@ -20,12 +20,12 @@ def _with(sketch: Sketch, **fields: object) -> Sketch:
     return dataclasses.replace(sketch, workload=sketch.workload.changed(**fields))
 
 
-def _plainer(fault: Fault) -> Iterator[Fault]:
-    if fault.visit > 1:
-        yield dataclasses.replace(fault, visit=1)
-    is_other_death = ACTS[fault.act].effect == "death" and fault.act != _PLAIN_DEATH
-    if is_other_death and fault.point in ACTS[_PLAIN_DEATH].points:
-        yield dataclasses.replace(fault, act=_PLAIN_DEATH)
+def _plainer(fault: PlacedFault) -> Iterator[PlacedFault]:
+    if fault.place.visit > 1:
+        yield PlacedFault(fault.recipe, dataclasses.replace(fault.place, visit=1))
+    is_other_death = fault.recipe.effect == "death" and fault.recipe != KILL_SELF
+    if is_other_death and fault.place.point in KILL_SELF.points:
+        yield PlacedFault(KILL_SELF, fault.place)
 
 
 def _smaller(sketch: Sketch) -> Iterator[Sketch]:

@@ -8,14 +8,17 @@ import typing
 from collections.abc import Collection, Generator, Sequence
 from typing import Any
 
-from loaderproof import checkers
-from loaderproof.harness.lineboard import OUTSIDE_PYTHON
+from loaderproof.faults.signals import kill
+from loaderproof.faults.steps import after_batch, scenario
+from loaderproof.faults.waits import AWAIT_QUIET, pause
+from loaderproof.harness.inject.lineboard import OUTSIDE_PYTHON
 from loaderproof.harness.runner import Runner
-from loaderproof.model.schedule import Pinpoint, Scenario, Step, Subject, SweepKind
+from loaderproof.model import events
+from loaderproof.model.action import Step
+from loaderproof.model.schedule import Pinpoint, Scenario, Subject, SweepKind
 from loaderproof.model.verdict import Finding, Outcome, Requirement, Result, Trial
 from loaderproof.model.workload import HabitName, StartMethod
 from loaderproof.scenarios.kills import BACKLOG
-from loaderproof.scenarios.vocabulary import AWAIT_QUIET, after_batch, kill, pause, scenario
 
 DEFAULT_VISITS: dict[SweepKind, int] = {"interrupt": 1, "eintr": 2, "kill": 2, "errno": 2}
 # Which sites a run passes depends a little on timing.
@@ -23,7 +26,7 @@ _SURVEYS = 2
 _TRIES_TO_LAND = 5
 
 # Short runs that between them take a loader through all its states.
-_PLOTS: dict[str, tuple[tuple[Step, ...], dict[str, Any]]] = {
+_RUNS: dict[str, tuple[tuple[Step, ...], dict[str, Any]]] = {
     "epoch": ((), {}),
     "break": ((), {"break_after": 2}),
     "recovery": ((after_batch(1, AWAIT_QUIET, kill("worker")),), {"batches": 8}),
@@ -56,21 +59,21 @@ _FAULTS = {"interrupt": "Ctrl+C", "eintr": "A signal", "kill": "SIGKILL", "errno
 
 
 @dataclasses.dataclass(frozen=True)
-class Outline:
+class Survey:
     """What the fault-free surveys found."""
 
     points: list[Scenario]
     surveys: list[Result]
 
 
-def _plot(
+def _run_named(
     name: str, method: StartMethod, pinpoint: Pinpoint, habits: Sequence[HabitName] = ()
 ) -> Scenario:
-    (steps, workload), kind = _PLOTS[name], pinpoint.kind
+    (steps, workload), kind = _RUNS[name], pinpoint.kind
     workload = {**workload, "habits": tuple(sorted({*workload.get("habits", ()), *habits}))}
     title = name if method == "fork" else f"{method}-{name}"
-    details = f", visit {pinpoint.visit}" * (pinpoint.visit > 1) + ", lasting" * pinpoint.lasting
-    where = f"{pinpoint.site}{details}"
+    where = pinpoint.site + (f", visit {pinpoint.visit}" if pinpoint.visit > 1 else "")
+    where += ", lasting" if pinpoint.lasting else ""
     summary = f"{_FAULTS[kind]} at {where}" if where else "The run that the sweep injects into"
     plain = scenario(
         f"{kind}/{title}/{where}".rstrip("/"),
@@ -85,14 +88,13 @@ def _plot(
 
 
 def plainest_survey(kind: SweepKind) -> Scenario:
-    return _plot("epoch", "fork", Pinpoint(kind))
+    return _run_named("epoch", "fork", Pinpoint(kind))
 
 
 def _most_visits(trials: Sequence[Trial]) -> dict[str, int]:
     counts: dict[str, int] = {}
-    for entry in (e for t in trials for event in t.history.of("sites") for e in event.details):
-        number, _, site = entry.partition(" ")
-        counts[site] = max(counts.get(site, 0), int(number))
+    for event in (e for trial in trials for e in trial.history.of(events.Sites)):
+        counts |= {site: max(counts.get(site, 0), n) for site, n in event.visits.items()}
     return counts
 
 
@@ -110,27 +112,27 @@ class Sweep:
         self._subject = subject
         self._kind = kind
         self._jobs = jobs
-        self._known: dict[object, set[str]] = {}  # what goes wrong in a plot anyway
+        self._known: dict[object, set[str]] = {}  # what goes wrong in a run anyway
 
-    def survey(self, visits: int, only: Sequence[str], methods: Collection[StartMethod]) -> Outline:
-        """A site belongs to the first plot that passes it so many times. Fork's come first."""
-        plots = {
-            (name, method): _plot(name, method, Pinpoint(self._kind), self._habits)
+    def survey(self, visits: int, only: Sequence[str], methods: Collection[StartMethod]) -> Survey:
+        """A site belongs to the first run that passes it so many times. Fork's come first."""
+        runs = {
+            (name, method): _run_named(name, method, Pinpoint(self._kind), self._habits)
             for method in typing.get_args(StartMethod)
             if method in methods
-            for name in _PLOTS
+            for name in _RUNS
             if method == "fork" or name not in _FORK_ONLY
         }
-        cases = [(self._subject, plot) for plot in plots.values()]
-        with contextlib.closing(self._runner.run_all(cases, [0] * _SURVEYS, self._jobs)) as runs:
-            surveys = {result.scenario: result for result in runs}
+        cases = [(self._subject, run) for run in runs.values()]
+        with contextlib.closing(
+            self._runner.run_all(cases, [0] * _SURVEYS, self._jobs)
+        ) as finishing:
+            surveys = {result.scenario: result for result in finishing}
         points, seen = [], set()
-        for (name, method), plot in plots.items():
-            trials = surveys[plot].trials
-            self._known[plot.schedule.workload, plot.schedule.steps] = {
-                checkers.signature(finding, trial.history)
-                for trial in trials
-                for finding in trial.findings
+        for (name, method), run in runs.items():
+            trials = surveys[run].trials
+            self._known[run.schedule.workload, run.schedule.steps] = {
+                finding.signature for trial in trials for finding in trial.findings
             }
             for site, count in _most_visits(trials).items():
                 # Calls that have no line are other calls under another method.
@@ -139,9 +141,9 @@ class Sweep:
                     if (place, visit) not in seen:
                         seen.add((place, visit))
                         pins = self._pinpoints(site, visit)
-                        points += [_plot(name, method, pin, self._habits) for pin in pins]
+                        points += [_run_named(name, method, pin, self._habits) for pin in pins]
         wanted = [p for p in points if any(fnmatch.fnmatchcase(p.name, g) for g in only or "*")]
-        return Outline(wanted, [surveys[plot] for plot in plots.values()])
+        return Survey(wanted, [surveys[run] for run in runs.values()])
 
     def _pinpoints(self, site: str, visit: int) -> list[Pinpoint]:
         modes = (False, True) if self._kind == "errno" else (False,)
@@ -152,7 +154,9 @@ class Sweep:
         for _ in range(_TRIES_TO_LAND):
             result = self._try(point)
             outcomes = {finding.outcome for finding in result.worst.findings}
-            if result.worst.history.of("hit", "unavailable") or outcomes != {Outcome.UNKNOWN}:
+            if result.worst.history.of(events.Hit, events.Unavailable) or outcomes != {
+                Outcome.UNKNOWN
+            }:
                 break
         return result
 
@@ -161,7 +165,7 @@ class Sweep:
         known = self._known[point.schedule.workload, point.schedule.steps]
 
         def is_its_own(finding: Finding) -> bool:
-            is_known = checkers.signature(finding, trial.history) in known
+            is_known = finding.signature in known
             return not is_known or finding.outcome is Outcome.UNKNOWN
 
         findings = tuple(filter(is_its_own, trial.findings))
@@ -178,6 +182,6 @@ def by_signature(results: Sequence[Result], requirement: Requirement) -> dict[st
     groups: dict[str, list[Result]] = {}
     for result in results:
         for trial in result.failures(requirement)[:1]:
-            name = checkers.signature(trial.findings[0], trial.history)
+            name = trial.findings[0].signature
             groups.setdefault(name, []).append(result)
     return groups

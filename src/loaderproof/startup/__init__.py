@@ -22,5 +22,6 @@ def environment(options: Mapping[str, Any], verbose: bool) -> dict[str, str]:
     return _with_hook(LOADERPROOF_RUN=json.dumps({"options": options, "verbose": verbose}))
 
 
-def environment_with_probe(spec: str) -> dict[str, str]:
-    return _with_hook(LOADERPROOF_PROBE=spec)
+def environment_with_call(function: str, argument: str) -> dict[str, str]:
+    """Each interpreter calls ``function``, a MODULE:ATTR, as soon as it has imported torch."""
+    return _with_hook(LOADERPROOF_CALL=f"{function} {argument}")

@@ -62,12 +62,13 @@ def _install(text: str) -> None:
         log.propagate = False
 
 
-def _attach_probe(spec: str) -> None:
-    import importlib
+def _call(text: str) -> None:
+    import pkgutil
 
     try:
         _import_loaderproof()
-        importlib.import_module("loaderproof.harness.probe.agent").attach(spec)
+        function, argument = text.split(" ", 1)
+        pkgutil.resolve_name(function)(argument)
     except Exception as error:
         print(f"loaderproof can't watch {sys.executable}: {error!r}", file=sys.stderr)
 
@@ -77,7 +78,7 @@ def _act(settings: dict[str, str]) -> None:
         _ACTIONS[name](text)
 
 
-_ACTIONS = {"LOADERPROOF_RUN": _install, "LOADERPROOF_PROBE": _attach_probe}
+_ACTIONS = {"LOADERPROOF_RUN": _install, "LOADERPROOF_CALL": _call}
 
 
 class _AfterTorch:

@@ -3,8 +3,7 @@
 import sys
 
 from loaderproof.harness import probe
-from loaderproof.harness.spec import ProbeSpec
-from loaderproof.model import plain
+from loaderproof.harness.spec import ProbeSpec, load
 
 if __name__ == "__main__":
-    probe.run(plain.loads(ProbeSpec, sys.argv[1].encode()))
+    probe.run(load(ProbeSpec, sys.argv[1]))

@@ -17,12 +17,11 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from loaderproof.harness.probe import digest, mishaps
+from loaderproof.harness.probe import digest
 from loaderproof.harness.probe import link as links
-from loaderproof.harness.probe.errands import Errands
 from loaderproof.harness.probe.link import Link
-from loaderproof.harness.spec import ProbeSpec
-from loaderproof.model import plain
+from loaderproof.harness.spec import ProbeSpec, load
+from loaderproof.model import events
 
 _STREAM = "_loaderproof_stream"
 
@@ -33,7 +32,7 @@ class _Init:
     theirs: Callable[[int], None] | None
 
     def __call__(self, worker_id: int) -> None:
-        self.link.emit("worker")
+        self.link.tell(events.WorkerStarted())
         self.link.reach("init")
         if self.theirs:
             self.theirs(worker_id)
@@ -49,7 +48,7 @@ class _Collate:
 
     def __call__(self, samples: Any) -> Any:
         self.batches += 1
-        mishaps.bring_about(self.link.reach("sample", self.batches), self.link)
+        self.link.reach("sample", self.batches)
         return self.theirs(samples)
 
 
@@ -70,7 +69,6 @@ class _Agent:
         assert link.spec.trial.schedule is not None
         self._link = link
         self._schedule = link.spec.trial.schedule
-        self._errands = Errands(link)
         self._loaders = itertools.count(1)
         self._received = 0
         self._inside = threading.local()  # a subclass's method may call its base's
@@ -87,10 +85,10 @@ class _Agent:
         except StopIteration:
             raise
         except Exception as error:
-            self._link.emit_error(error)
+            self._link.tell_error(error)
             raise
         except KeyboardInterrupt:
-            self._link.emit("interrupted")
+            self._link.tell(events.Interrupted())
             raise
         finally:
             self._inside.now = False
@@ -100,7 +98,7 @@ class _Agent:
             return method(loader)
         self._link.become_trainer()  # a program may have several, and fork them
         handles = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        self._link.emit("epoch", "handles SIGINT" * handles)
+        self._link.tell(events.EpochBegan(handles))
         init, collate = loader.worker_init_fn, loader.collate_fn
         loader.worker_init_fn = _Init(self._link, init)
         if any(step.point == "sample" for step in self._schedule.steps):
@@ -111,7 +109,7 @@ class _Agent:
         finally:
             loader.worker_init_fn, loader.collate_fn = init, collate
         process = os.environ.get("RANK") or multiprocessing.current_process().name
-        place = f" in rank {process}" * (process != "MainProcess")
+        place = f" in rank {process}" if process != "MainProcess" else ""
         setattr(iterator, _STREAM, f"iterator {next(self._loaders)}{place}")
         _wrap(type(iterator), "__next__", self._next)
         return iterator
@@ -131,17 +129,17 @@ class _Agent:
             with self._entered():
                 batch = method(iterator)
         except StopIteration:
-            self._link.emit("epoch-end", details=[stream])
+            self._link.tell(events.EpochEnded(stream))
             raise
         self._received += 1
-        self._link.emit("batch", digest.of(batch), details=[stream])
-        self._errands.run(self._link.reach("step", self._received))
+        self._link.tell(events.Batch((), digest.of(batch), stream))
+        self._link.reach("step", self._received)
         return batch
 
     def _stop(self) -> None:
         """Gently at first, so that the program and its loaders end as they would."""
         self._received += 1
-        self._link.emit("done")
+        self._link.tell(events.Done())
         is_first = self._received == self._schedule.workload.dataset.batches + 1
         if is_first and threading.current_thread() is threading.main_thread():
             raise SystemExit(0)
@@ -149,8 +147,8 @@ class _Agent:
 
 
 def attach(spec: str) -> None:
-    link = links.connect(plain.loads(ProbeSpec, spec.encode()))
-    link.emit("ready")
+    link = links.connect(load(ProbeSpec, spec))
+    link.tell(events.Ready())
     agent = _Agent(link)
     # Both, since ``loaderproof.install`` may replace the method between the two.
     _wrap(DataLoader, "__init__", agent.watch_class)

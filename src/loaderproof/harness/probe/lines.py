@@ -12,7 +12,6 @@ import atexit
 import collections
 import functools
 import os
-import signal
 import sys
 import sysconfig
 import threading
@@ -20,18 +19,19 @@ import traceback
 from types import FrameType
 from typing import Any
 
-from loaderproof.harness.lineboard import Lineboard
+from loaderproof import faults, model
+from loaderproof.faults.interrupts import InterruptWhenDropped
+from loaderproof.harness.inject.lineboard import Lineboard
 from loaderproof.harness.probe.link import Link
-from loaderproof.linux.libc import libc
+from loaderproof.model import events
 
-_PROBE = os.path.dirname(__file__) + os.sep
-_HABITS = _PROBE + "habits" + os.sep
+# The folders of the code that a trial adds to the trainer. The first holds the training loop.
+_PROBE = tuple(
+    os.path.dirname(path) + os.sep for path in (__file__, faults.__file__, model.__file__)
+)
+_HABITS = _PROBE[0] + "habits" + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _SITES_PER_EVENT = 200
-
-
-class InterruptWhenDropped:
-    __del__ = staticmethod(functools.partial(libc["raise"], int(signal.SIGINT)))
 
 
 @functools.cache
@@ -114,9 +114,9 @@ class LineSweep:
     def end(self) -> None:
         if self._pinpoint and self._pinpoint.kind == "interrupt":
             sys.settrace(None)
-            sites = [f"{count} {site}" for site, count in self._visits.items()]
+            sites = list(self._visits.items())
             for start in range(0, 0 if self._pinpoint.site else len(sites), _SITES_PER_EVENT):
-                self._link.emit("sites", details=sites[start : start + _SITES_PER_EVENT])
+                self._link.tell(events.Sites(dict(sites[start : start + _SITES_PER_EVENT])))
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
         return self._on_line if is_the_subjects(frame) and site_of(frame) else None
@@ -132,8 +132,8 @@ class LineSweep:
         if (site, self._visits[site]) != (self._pinpoint.site, self._pinpoint.visit):
             return self._on_line
         sys.settrace(None)
-        self._link.emit("fault", f"SIGINT in {site}", details=("SIGINT", "trainer"))
-        self._link.emit("hit")
+        self._link.tell(events.Fault(f"SIGINT in {site}", signal="SIGINT", target="trainer"))
+        self._link.tell(events.Hit())
         _ = InterruptWhenDropped()
         return None
 

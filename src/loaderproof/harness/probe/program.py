@@ -1,7 +1,6 @@
 """The trainer's life, from importing the subject to the last atexit hook."""
 
 import atexit
-import contextlib
 import gc
 import logging
 import os
@@ -11,23 +10,36 @@ import sys
 import tempfile
 import time
 from types import TracebackType
-from typing import Any
+from typing import Any, Protocol
 
 from loaderproof.harness import probe
 from loaderproof.harness.probe import link as links
-from loaderproof.harness.probe.diff.driver import Programs
-from loaderproof.harness.probe.errands import Errands
 from loaderproof.harness.probe.link import Link
-from loaderproof.harness.probe.monitoring import Monitoring
-from loaderproof.harness.probe.training import Training
 from loaderproof.harness.spec import ProbeSpec, TrialSpec
 from loaderproof.linux import privileges
+from loaderproof.model import events
 from loaderproof.model.workload import Workload
 
 # With a slow stderr: gives a thread that is about to print the time to take the stream's lock.
 _EXIT_DAWDLE_SECONDS = 0.02
 
-Driver = Training | Monitoring | Programs
+
+class Driver(Protocol):
+    """Puts one kind of subject to work. It is built as ``Driver(subject, schedule, link)``.
+
+    It may have a static ``check_subject(subject)``, which raises if that is of no use to it.
+    """
+
+    def warm_up(self) -> None:
+        """With no fault, so that what a subject sets up once is not taken for a leak."""
+
+    def run(self) -> None: ...
+
+    def report_interrupt(self) -> None:
+        """Tell the keeper of a KeyboardInterrupt that has left ``run``."""
+
+    def let_go(self) -> None:
+        """Drop all that the subject has made."""
 
 
 class _LogForwarder(logging.Handler):
@@ -38,19 +50,15 @@ class _LogForwarder(logging.Handler):
         self._link = link
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._link.emit("log", record.getMessage().strip())
+        self._link.tell(events.Log(record.getMessage().strip()))
 
 
 def _load_subject(spec: TrialSpec) -> Any:
-    assert spec.subject is not None
     os.chdir(spec.folder)
     sys.path[:] = dict.fromkeys([*spec.import_path, *sys.path[1:]])
-    subject = pkgutil.resolve_name(spec.subject.name)
+    subject = pkgutil.resolve_name(spec.subject)
     if not callable(subject):
         raise TypeError(f"it is a {type(subject).__name__}, which can't be called")
-    is_monitor_class = spec.subject.kind == "monitor" and isinstance(subject, type)
-    if is_monitor_class and not hasattr(subject, "sample"):
-        raise TypeError("it is a class without a sample() method")
     return subject
 
 
@@ -61,7 +69,9 @@ def _give_up_root(program: Driver, link: Link) -> bool:
         privileges.become_nobody()
         program.warm_up()
     except Exception as error:
-        link.emit("unavailable", f"the trial can't go from root to an ordinary user: {error!r}")
+        link.tell(
+            events.Unavailable(f"the trial can't go from root to an ordinary user: {error!r}")
+        )
         return False
     return True
 
@@ -71,10 +81,10 @@ def _watch_exit(link: Link, workload: Workload) -> None:
         if not link.is_trainer:  # a worker's error is output, which the trainer never sees
             sys.__excepthook__(kind, error, at)
         elif not isinstance(error, KeyboardInterrupt):
-            link.emit_error(error)
+            link.tell_error(error)
 
     def first() -> None:
-        link.emit("exiting")
+        link.tell(events.Exiting())
         link.reach("exit")
 
     def last() -> None:
@@ -91,12 +101,15 @@ def _watch_exit(link: Link, workload: Workload) -> None:
 def main(spec: ProbeSpec) -> None:
     link = links.connect(spec)
     link.become_trainer()
+    driver = pkgutil.resolve_name(spec.trial.driver)
     try:
         subject = _load_subject(spec.trial)
+        if check := getattr(driver, "check_subject", None):
+            check(subject)
     except BaseException as error:
-        link.emit_error(error)
+        link.tell_error(error)
         return
-    link.emit("ready")
+    link.tell(events.Ready())
     if spec.trial.schedule is None:
         return
     workload = spec.trial.schedule.workload
@@ -107,42 +120,35 @@ def main(spec: ProbeSpec) -> None:
         signal.signal(signal.Signals[name], lambda *_: None)
     _watch_exit(link, workload)
 
-    errands = Errands(link)
-    assert spec.trial.subject is not None
-    program: Driver
-    if programs := spec.trial.schedule.programs:
-        program = Programs(subject, programs, link)
-    else:
-        driver = Training if spec.trial.subject.kind == "loader" else Monitoring
-        program = driver(subject, workload, spec.trial.seed, link, errands)
+    program: Driver = driver(subject, spec.trial.schedule, link)
     try:
-        _run(program, workload, link, errands)
+        _run(program, workload, link)
     except KeyboardInterrupt:
         program.report_interrupt()
         raise
 
 
-def _run(program: Driver, workload: Workload, link: Link, errands: Errands) -> None:
+def _run(program: Driver, workload: Workload, link: Link) -> None:
     try:
-        with contextlib.closing(errands):
-            errands.run(link.reach("ready"))
+        try:
+            link.reach("ready")
             program.warm_up()
-            if (
-                workload.trainer.unprivileged
-                and os.geteuid() == 0
-                and not _give_up_root(program, link)
-            ):
+            is_root = os.geteuid() == 0
+            if workload.trainer.unprivileged and is_root and not _give_up_root(program, link):
                 return
             gc.collect()
-            errands.run(link.reach("start"))
+            link.reach("start")
             program.run()
+        finally:
+            if link.is_trainer:
+                link.cleanup.close()
     except Exception as error:
         if not link.is_trainer:
             raise
-        link.emit_error(error)
+        link.tell_error(error)
     if not workload.trainer.exit_with_iterator:
         program.let_go()
         gc.collect()
-    link.emit("done")
+    link.tell(events.Done())
     if not workload.trainer.exit_with_iterator:
         link.reach("done")

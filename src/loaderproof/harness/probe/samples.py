@@ -7,15 +7,16 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import numpy.random  # now, or a sweep would spend a hundred points on its lazy import
 import torch
 
-from loaderproof.harness.probe import digest, lines, mishaps, quick_import
+from loaderproof.harness.probe import digest, lines, quick_import
 from loaderproof.harness.probe.habits import Habits
 from loaderproof.harness.probe.link import Link
+from loaderproof.model import events
 from loaderproof.model.workload import Workload
 
 quick_import.end()
@@ -25,16 +26,6 @@ _MANY = 50
 
 def _pattern(index: int, size: int) -> "np.ndarray[Any, Any]":
     return np.arange(size // 4, dtype=np.int32) + np.int32(index * 1_000_003 % 2**30)
-
-
-class _Unpicklable(str):
-    """A string, so that collation passes it on."""
-
-    link: Link
-
-    def __reduce_ex__(self, protocol: object) -> NoReturn:
-        self.link.emit("fault", "a sample refuses to be pickled")
-        raise OSError("this sample can't be pickled")
 
 
 class Samples:
@@ -59,7 +50,7 @@ class Samples:
     def _introduce(self) -> None:
         if self._known_pid != os.getpid():
             self._known_pid = os.getpid()
-            self._link.emit("worker")
+            self._link.tell(events.WorkerStarted())
 
     def init_worker(self, worker_id: int) -> None:
         self._introduce()
@@ -78,7 +69,7 @@ class Samples:
             sample["theirs"] = self._theirs[index % len(self._theirs)]
         if self._faulty:
             with self.habits.around_sample(index, sample):
-                self._misbehave(self._link.reach("sample", index), sample)
+                self._link.reach("sample", index, sample)
                 if workload.dataset.sample_seconds:
                     time.sleep(workload.dataset.sample_seconds)
         content = _pattern(index, workload.dataset.sample_bytes)
@@ -89,13 +80,6 @@ class Samples:
         else:
             sample["data"] = torch.from_numpy(content)
         return sample
-
-    def _misbehave(self, errand: str, sample: dict[str, Any]) -> None:
-        if errand == "unpicklable":
-            sample["tag"] = _Unpicklable()
-            sample["tag"].link = self._link
-        else:
-            mishaps.bring_about(errand, self._link)
 
 
 class Dealt(torch.utils.data.IterableDataset[Any]):

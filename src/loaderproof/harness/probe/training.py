@@ -14,8 +14,9 @@ import numpy as np
 import torch
 
 from loaderproof.harness.probe import digest, habits, lines, quick_import, samples
-from loaderproof.harness.probe.errands import Errands
 from loaderproof.harness.probe.link import Link
+from loaderproof.model import events
+from loaderproof.model.schedule import Schedule
 from loaderproof.model.workload import HABITS, MAX_BATCH_SIZE, Workload
 
 T = TypeVar("T")
@@ -45,17 +46,16 @@ def _in_thread(work: Callable[[], T]) -> T:
 
 
 def _habits_of(workload: Workload, link: Link) -> habits.Habits:
-    assert link.spec.trial.subject is not None
     if workload.dataset.habits:
         os.mkdir(link.spec.effects_folder)
     setting = habits.Setting(
         link.spec.effects_folder,
-        link.spec.trial.subject.name,
+        link.spec.trial.subject,
         workload.settings.start_method,
         workload.samples,
         os.getpid(),
         workload.dataset.workers_ignore_term,
-        link.emit,
+        link.tell,
     )
     return habits.Habits(
         *(habits.BY_NAME[name](setting) for name in HABITS if name in workload.dataset.habits)
@@ -63,14 +63,11 @@ def _habits_of(workload: Workload, link: Link) -> habits.Habits:
 
 
 class Training:
-    def __init__(
-        self, subject: Any, workload: Workload, seed: int, link: Link, errands: Errands
-    ) -> None:
+    def __init__(self, subject: Any, schedule: Schedule, link: Link) -> None:
         self._subject = subject
-        self._workload = workload
-        self._seed = seed
+        self._workload = workload = schedule.workload
+        self._seed = link.spec.trial.seed
         self._link = link
-        self._errands = errands
         self._loader: Any = None
         self._received = 0
         self._progress = threading.Condition()
@@ -126,7 +123,7 @@ class Training:
                 _in_thread(self._short_epoch)  # on the main thread it could install signal handlers
         except (TypeError, NotImplementedError) as error:
             if workload.dataset.iterable or workload.settings.start_method != "fork":
-                self._link.emit("absent", f"it does not take this kind of workload: {error!r}")
+                self._link.tell(events.Absent(f"it does not take this kind of workload: {error!r}"))
             raise
 
     def _short_epoch(self) -> None:
@@ -179,13 +176,12 @@ class Training:
 
     def _epoch(self, break_after: int | None) -> None:
         workload, link = self._workload, self._link
-        link.emit("epoch")
+        link.tell(events.EpochBegan())
         batches: Iterator[Any] | None = None
         try:
             handover = workload.trainer.consumer == "handover"
             self._sweep.phase = "start-up"
-            if self._errands.openings:
-                self._errands.openings.await_next()
+            link.reach("epoch")
             batches = _in_thread(lambda: iter(self._loader)) if handover else iter(self._loader)
             assert batches is not None
             for _ in range(break_after or 2 * workload.dataset.batches):
@@ -193,7 +189,7 @@ class Training:
                     self._sweep.phase = "next"
                     batch = next(batches)
                 except StopIteration:
-                    link.emit("epoch-end")
+                    link.tell(events.EpochEnded())
                     return
                 self._consume(batch)
             if workload.trainer.exit_with_iterator:
@@ -204,8 +200,8 @@ class Training:
             raise
         finally:
             self._sweep.phase = "teardown"
-            if self._errands.openings:
-                sys.setprofile(None)
+            if link.stops_at("epoch"):
+                sys.setprofile(None)  # which a fault may have set for this epoch
             batches = None  # as a for loop drops its iterator, however it is left
 
     def _consume(self, batch: Any) -> None:
@@ -217,13 +213,15 @@ class Training:
                 else batch["data"]
             )
             damaged = samples.damaged(indices, data, self._workload)
-            self._link.emit("batch", samples.digest_draws(batch), indices[: MAX_BATCH_SIZE + 1])
+            self._link.tell(
+                events.Batch(tuple(indices[: MAX_BATCH_SIZE + 1]), samples.digest_draws(batch))
+            )
             self._check_habits(batch)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
-            self._link.emit("bad-data", f"corrupt: not a collated batch ({error!r})")
+            self._link.tell(events.BadData(f"not a collated batch ({error!r})"))
         else:
             if damaged:
-                self._link.emit("bad-data", f"corrupt: samples {damaged} arrived damaged")
+                self._link.tell(events.BadData(f"samples {damaged} arrived damaged"))
             else:
                 self._kept.append((indices, data))
         if self._workload.trainer.keep == "recent":
@@ -236,35 +234,35 @@ class Training:
 
     def _check_habits(self, batch: Any) -> None:
         if self._habits.parts and self._habits.parts.isdisjoint(batch):
-            self._link.emit("absent", "it does not call the collate function")
+            self._link.tell(events.Absent("it does not call the collate function"))
             return
         if "hidden" in batch:
-            self._link.emit("hidden-state", digest.of(batch["hidden"]))
+            self._link.tell(events.HiddenState(digest.of(batch["hidden"])))
         for habit in self._habits.all:
             if complaint := habit.wrong_values(batch):
-                self._link.emit("bad-data", f"corrupt: {complaint} ({habit.name})")
+                self._link.tell(events.BadData(f"{complaint} ({habit.name})"))
             elif complaint := habit.wrong_layout(batch):
-                self._link.emit("bad-layout", complaint)
+                self._link.tell(events.BadLayout(complaint))
 
     def _step(self, count: int) -> None:
-        self._errands.run(self._link.reach("step", count))
+        self._link.reach("step", count)
         if self._link.stops_at("checkpoint", count):
-            self._link.emit("saving")
+            self._link.tell(events.Saving())
             self._link.reach("checkpoint", count)
-            self._link.emit("saved")
+            self._link.tell(events.Saved())
 
     def _check_kept(self, leaving: int) -> None:
         while len(self._kept) > leaving:
             if damaged := samples.damaged(*self._kept.popleft(), self._workload):
-                self._link.emit(
-                    "bad-data", f"overwritten: samples {damaged} changed after delivery"
+                self._link.tell(
+                    events.BadData(f"samples {damaged} changed after delivery", "overwritten")
                 )
 
     def report_interrupt(self) -> None:
         """Once for each KeyboardInterrupt, by the innermost of the frames that it passes."""
         if not self._interrupt_reported:
             self._interrupt_reported = True
-            self._link.emit("interrupted")
+            self._link.tell(events.Interrupted())
 
     def let_go(self) -> None:
         self._kept.clear()

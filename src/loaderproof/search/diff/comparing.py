@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from loaderproof import checkers
 from loaderproof.checkers import difference
-from loaderproof.harness.runner import TORCH, Runner
+from loaderproof.checkers.case import Case
+from loaderproof.harness.runner import Runner
+from loaderproof.harness.subjects.loader import TORCH
 from loaderproof.model import observation
 from loaderproof.model.history import History
 from loaderproof.model.program import Program
@@ -66,9 +68,9 @@ def _traits(program: Program) -> set[object]:
     return {*fields, *(item.kind for item in program.sample.walk() if item.kind != "tensor")}
 
 
-def _signatures(findings: Sequence[Finding], history: History) -> dict[str, Finding]:
+def _signatures(findings: Sequence[Finding]) -> dict[str, Finding]:
     ordered = sorted(findings, key=lambda finding: finding.outcome.rank)
-    return {checkers.signature(f, history): f for f in ordered if f.outcome.is_unsafe}
+    return {f.signature: f for f in ordered if f.outcome.is_unsafe}
 
 
 class Comparer:
@@ -104,9 +106,9 @@ class Comparer:
         scenario = scenario_of(programs)
         control = self._runner.observe(TORCH, scenario.schedule)
         history = self._runner.observe(self._subject, scenario.schedule)
-        mishaps = difference.worse_mishaps(scenario, history, [control])
+        failures = difference.worse_failures(scenario, history, [control])
         finished = min(len(set(observation.finished(run))) for run in (history, control))
-        if len(programs) > 1 and (mishaps or finished < len(programs)):
+        if len(programs) > 1 and (failures or finished < len(programs)):
             middle = len(programs) // 2
             cuts = (finished, finished + 1) if finished < len(programs) else (middle,)
             for start, end in itertools.pairwise((0, *cuts, len(programs))):
@@ -117,7 +119,7 @@ class Comparer:
         judged = set(observation.finished(control))
         for n, program in enumerate(programs):
             compared = difference.compare(program, records.get(n, {}), [expected.get(n, {})])
-            signatures = _signatures([*compared.findings, *mishaps], history)
+            signatures = _signatures([*compared.findings, *failures])
             yield Verdict(program, tuple(signatures), compared.tolerated, n in judged)
 
     def _count(self, verdict: Verdict) -> None:
@@ -156,7 +158,7 @@ class Comparer:
             return True
         for candidate in dict.fromkeys([smallest, program]):  # shrinking can make a race too rare
             if failure := self._confirm(name, candidate, self._hits):
-                for other in _signatures(failure.trial.findings, failure.trial.history):
+                for other in _signatures(failure.trial.findings):
                     self._smallest[other].append(candidate)
                 self._on_find(Find(name, failure))
                 return True
@@ -176,13 +178,13 @@ class Comparer:
         for tries in itertools.count(1):
             controls += [self._runner.observe(TORCH, schedule) for _ in range(2)]
             runs = [*showing, self._runner.observe(self._subject, schedule)]
-            judged = [(run, checkers.judge(scenario, run, controls)) for run in runs]
-            showing = [run for run, findings in judged if name in _signatures(findings, run)]
+            judged = [(run, checkers.judge(Case(scenario, run, controls))) for run in runs]
+            showing = [run for run, findings in judged if name in _signatures(findings)]
             if len(showing) >= hits:
                 break
             if tries >= _TRIES_PER_HIT * (len(showing) + 1):
                 return None
         history, findings = judged[runs.index(showing[0])]
-        first = _signatures(findings, history)[name]
+        first = _signatures(findings)[name]
         trial = Trial(0, history, (first, *(other for other in findings if other is not first)))
         return Failure(self._subject, scenario, "safety", len(showing), tries, trial)

@@ -11,7 +11,7 @@ import signal
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,10 @@ from loaderproof.harness.probe.diff.collating import Collate
 from loaderproof.harness.probe.diff.journal import Journal, Topic
 from loaderproof.harness.probe.diff.looking import Look
 from loaderproof.harness.probe.link import Link
-from loaderproof.model import observation
+from loaderproof.model import events, observation
 from loaderproof.model.observation import BATCH, END, NO_ERROR, OVER, PLANTED_ERROR, Facts
 from loaderproof.model.program import Program
+from loaderproof.model.schedule import Schedule
 
 Report = Callable[[str, dict[str, Facts]], None]
 
@@ -219,9 +220,9 @@ class _Run:
 class Programs:
     """Takes the place of ``Training`` in a trial whose schedule has programs."""
 
-    def __init__(self, subject: Any, programs: Sequence[Program], link: Link) -> None:
+    def __init__(self, subject: Any, schedule: Schedule, link: Link) -> None:
         self._subject = subject
-        self._programs = programs
+        self._programs = schedule.programs
         self._link = link
         os.mkdir(link.spec.effects_folder)
         torch.set_num_threads(1)  # a pool of threads would be taken for a leak, and slows forks
@@ -246,12 +247,12 @@ class Programs:
                 details = list(itertools.starmap(observation.encode, found.items()))
                 for start in range(0, len(details), _DETAILS_PER_EVENT):
                     chunk = details[start : start + _DETAILS_PER_EVENT]
-                    self._link.emit("seen", moment, [number], chunk)
+                    self._link.tell(events.Seen(number, moment, tuple(chunk)))
 
             self._run(program, report)
 
     def report_interrupt(self) -> None:
-        self._link.emit("interrupted")
+        self._link.tell(events.Interrupted())
 
     def let_go(self) -> None:
         """Each program has already dropped its loader."""

@@ -2,8 +2,8 @@
 
 To add one, subclass ``base.Habit`` in the module of its family and list its name in
 ``model.workload``. Standalone scripts carry the source of the habits that they use. So these
-modules may use the standard library, NumPy, torch and ``harness.effects``, and must import our own
-things by name, never as a module.
+modules may use the standard library, NumPy, torch and our own definitions, which they must import
+by name, never as a module.
 """
 
 from loaderproof.harness.probe.habits import arrays, errors, files, processes, state, threads

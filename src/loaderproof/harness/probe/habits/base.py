@@ -6,9 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-
-def tell_nobody(*event: object) -> None:
-    pass
+from loaderproof.model.events import Event
 
 
 class Setting(NamedTuple):
@@ -18,7 +16,7 @@ class Setting(NamedTuple):
     samples: int
     trainer: int  # its pid
     workers_handle_term: bool
-    tell: Callable[..., None] = tell_nobody  # records an event: kind, text, numbers, details
+    tell: Callable[[Event], object]
 
 
 class Habit:

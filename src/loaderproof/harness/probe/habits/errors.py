@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loaderproof.harness.probe.habits.base import Habit
+from loaderproof.model.events import Fault
 
 
 class InvalidRecordError(Exception):
@@ -28,7 +29,7 @@ class OddError(Habit):
     def around_sample(self, index: int, sample: dict[str, Any]) -> Iterator[None]:
         if index == self.setting.samples * 3 // 4:
             message = f"record {index} fits no schema"
-            self.setting.tell("fault", "a sample raises an odd error", (), ("raises", message))
+            self.setting.tell(Fault("a sample raises an odd error", message=message))
             parts = [InvalidRecordError(f"it is not of kind {n}", parts=[]) for n in range(3)]
             raise InvalidRecordError(message, parts=parts) from parts[0]
         yield

@@ -19,6 +19,7 @@ import torch
 from loaderproof.harness.effects import own_file
 from loaderproof.harness.probe.habits.arrays import Stacking, rows_of
 from loaderproof.harness.probe.habits.base import Habit
+from loaderproof.model.events import OwnChild
 
 SURVIVED = 7  # a helper's exit status
 
@@ -43,7 +44,7 @@ class Command(Habit):
             record = own_file(self.setting.folder, "command", command.pid)
             try:
                 far.close()
-                self.setting.tell("own-child", "", [command.pid])
+                self.setting.tell(OwnChild(command.pid))
                 record.touch()
                 with contextlib.suppress(ConnectionError):
                     near.send(b"\n")
@@ -101,7 +102,7 @@ class Helper(Habit):
                 near, far = map(stack.enter_context, socket.socketpair())
                 stack.callback(self.end, helper := self.fork(near, far), near)
                 far.close()
-                self.setting.tell("own-child", "", [helper])
+                self.setting.tell(OwnChild(helper))
                 near.recv(1)
             yield
 
@@ -112,7 +113,7 @@ class NestedLoader(Stacking):
     name = "nested-loader"
 
     def introduce(self, worker_id: int) -> None:
-        self.setting.tell("own-child", "", [os.getpid()])
+        self.setting.tell(OwnChild(os.getpid()))
 
     def stack(self, first: int) -> list[Any]:
         if first % 16 != 4:

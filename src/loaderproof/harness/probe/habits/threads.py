@@ -14,6 +14,7 @@ import torch
 
 from loaderproof.harness.probe.habits.arrays import Stacking, rows_of
 from loaderproof.harness.probe.habits.base import PerProcess, Setting
+from loaderproof.model.events import Fault
 
 
 class ThreadPool(PerProcess):
@@ -79,7 +80,7 @@ class InheritedEventLoop(PerProcess):
         thread = self.made.get(self.setting.trainer) or self.own(LoopThread)
         if not thread.is_alive():
             text = f"worker {os.getpid()} waits for an event loop whose thread the fork dropped"
-            self.setting.tell("fault", text, [os.getpid()])
+            self.setting.tell(Fault(text, (os.getpid(),)))
         thread.ask()
         yield
 

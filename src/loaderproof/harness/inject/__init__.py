@@ -1,0 +1,1 @@
+"""How the keeper injects faults: at a step's point, or at a system call."""

@@ -1,0 +1,1 @@
+"""What the keeper measures of a trial, from outside its trainer."""

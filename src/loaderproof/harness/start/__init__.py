@@ -1,0 +1,1 @@
+"""Starts a trial: the zygote, the warden and the sandbox."""

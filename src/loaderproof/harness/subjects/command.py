@@ -1,0 +1,110 @@
+"""An unmodified program. Two runs with no fault show what is normal for it."""
+
+import collections
+import dataclasses
+import itertools
+import shlex
+from collections.abc import Callable
+
+from loaderproof.checkers.case import Terms
+from loaderproof.checkers.data import have_same_streams
+from loaderproof.harness.limits import ROOMY
+from loaderproof.harness.spec import TrialSpec
+from loaderproof.harness.subjects.base import Adapter, SubjectError
+from loaderproof.model import events
+from loaderproof.model.action import Step
+from loaderproof.model.history import History
+from loaderproof.model.schedule import Schedule, Subject
+from loaderproof.model.workload import Workload
+
+# Nothing is known of the program until it has run once: it may prepare its data, or download it.
+_FIRST_FLOOR, _FIRST_PATIENCE = 300.0, 575.0
+_LAST_LINES = 12
+
+
+def _cut_short(history: History) -> History | None:
+    """The run as an unknown one, if it met a limit or stalled.
+
+    A stall with no fault is not called a hang: the program may only pause for longer than we wait.
+    """
+    for event in history.of(events.Limit, events.Stall)[:1]:
+        ours = "; the harness waits no longer than that" if isinstance(event, events.Stall) else ""
+        limit = events.Limit(f"in a run with no fault, {event.text}{ours}", time=event.time)
+        others = (other for other in history.events if not isinstance(other, events.Limit))
+        return dataclasses.replace(history, events=(*others, limit))
+    return None
+
+
+def _objection(history: History) -> str | None:
+    if history.status != 0:
+        return f"fails by itself, with status {history.status}"
+    if not history.of(events.Ready):
+        return (
+            "ran, but no Python that imports torch was seen. It must be 3.10 or later, keep "
+            "PYTHONPATH or have loaderproof installed, and run on this machine"
+        )
+    if not history.of(events.WorkerStarted):
+        return "uses no DataLoader with num_workers above 0, so there is nothing to inject into"
+    return None if history.of(events.Batch) else "takes no batch from its DataLoader's workers"
+
+
+def _within_reach(step: Step, control: History) -> Step:
+    """The step at an earlier batch, if the program is too short to go on for a while after it."""
+    batches = control.of(events.Batch)
+    latest = {
+        "step": max(1, min(collections.Counter(batch.pid for batch in batches).values()) // 4),
+        "sample": -(-len(batches) // len(control.of(events.WorkerStarted))),
+    }.get(step.point)
+    return (
+        dataclasses.replace(step, index=min(step.index, latest)) if step.index and latest else step
+    )
+
+
+class CommandAdapter(Adapter):
+    terms = Terms(has_own_loop=True)
+
+    def __init__(self, subject: Subject, launch: Callable[[TrialSpec], History]) -> None:
+        super().__init__(subject, launch)
+        self._controls: dict[Workload, list[History]] = {}  # a workload says when to stop it
+        self._unknown: History | None = None  # stands for every trial
+
+    def spec(self, schedule: Schedule | None, seed: int) -> TrialSpec:
+        floor, patience = _FIRST_FLOOR, _FIRST_PATIENCE
+        if schedule and (controls := self._controls.get(schedule.workload)):
+            times = [[0, *(event.time for event in run.events)] for run in controls]
+            floor = max(run[-1] for run in times)
+            patience = 2 * max(b - a for run in times for a, b in itertools.pairwise(run))
+        limits = dataclasses.replace(ROOMY, seconds=ROOMY.seconds + 10 * floor)
+        words = tuple(shlex.split(self.subject.name))
+        return TrialSpec(
+            schedule, seed, command=words, floor=floor, patience=patience, limits=limits
+        )
+
+    def admit(self, schedule: Schedule | None) -> list[str]:
+        if schedule is None or schedule.workload in self._controls or self._unknown:
+            return []
+        controls = []
+        for _ in range(2):
+            controls.append(history := self.launch(self.spec(Schedule(schedule.workload), 0)))
+            if unknown := _cut_short(history):
+                self._unknown = unknown
+                return []
+            if objection := _objection(history):
+                output = "\n".join(history.stderr.splitlines()[-_LAST_LINES:])
+                raise SubjectError(f"{self.subject.name} {objection}", output)
+        self._controls[schedule.workload] = controls
+        note = (
+            f"Two fault-free runs of {self.subject.name} gave different batches, so its data is "
+            "not compared. Seed it, with torch.manual_seed, to have that checked too."
+        )
+        return [] if have_same_streams(controls) else [note]
+
+    def observe(self, schedule: Schedule, seed: int) -> History:
+        if self._unknown:
+            return self._unknown
+        control = self._controls[schedule.workload][0]
+        steps = tuple(_within_reach(step, control) for step in schedule.steps)
+        return super().observe(dataclasses.replace(schedule, steps=steps), seed)
+
+    def controls(self, schedule: Schedule, seed: int, history: History) -> list[History]:
+        return self._controls.get(schedule.workload, [])
