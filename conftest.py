@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.linux import hugepages
 from loaderproof.harness.start.launcher import Launcher
+from loaderproof.linux import hugepages
 
 # Tests run side by side, where OpenMP's spinning threads make some ten times as slow.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")

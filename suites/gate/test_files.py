@@ -106,7 +106,7 @@ def test_bad_baseline_gets_one_line_and_is_left_alone(capsys, content, complaint
         ("--update-baseline --baseline /dev/null/b", "can't write to --baseline"),
         ("--baseline b.toml --require recovery", "takes the place of 'require'"),
         ("--baseline b.toml --loader a:b --loader c:d", "for one loader and one monitor"),
-        ("--baseline b.toml -- true", "--baseline can't be used with a command"),
+        ("--baseline b.toml -- true", "there is no baseline b.toml"),
     ],
 )
 def test_bad_usage(capsys, arguments, complaint):

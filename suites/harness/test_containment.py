@@ -22,11 +22,10 @@ def _one_for_each_kind_of_fault():
     """The gate runs the whole catalogue. What could stray depends on the actions alone."""
     first = {}
     for scenario in scenarios.CATALOGUE:
-        for action in (action for step in scenario.schedule.steps for action in step.actions):
-            is_aimed = action.verb in ("signal", "storm")
-            first.setdefault(
-                (action.verb, action.target if is_aimed else action.what), scenario.name
-            )
+        for action in scenario.schedule.actions:
+            fields = vars(action)
+            variety = fields.get("target") or fields.get("name") or fields.get("how")
+            first.setdefault((type(action), variety), scenario.name)
     return sorted(set(first.values()))
 
 

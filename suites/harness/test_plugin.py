@@ -30,13 +30,13 @@ def test_verdicts_become_passes_failures_and_skips(pytester):
     pytester.makepyfile(TEST.format(f"loader={loader!r}, only={only}"))
     result = pytester.runpytest_subprocess("-rs")
     result.assert_outcomes(passed=1, failed=1, skipped=1)
-    result.stdout.fnmatch_lines(["wrong data: lost*", "replay: *", "*has no torch_shm_manager"])
+    result.stdout.fnmatch_lines(["wrong data: lost*", "replay: *", "*has no shm-manager process"])
 
 
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("", "name a loader= or a monitor="),
+        ("", "name a loader=, a monitor= or a command="),
         ("loader=int", "is not MODULE:ATTR"),
         ("loader='a:b', only='nothing'", "no scenario matches"),
         ("loader='a:b', require='luck'", "require must be"),

@@ -37,7 +37,7 @@ def test_what_identifies_a_person_or_machine_is_removed(scrub, text, scrubbed):
 def test_backticks_and_markup_stay_text(scrub):
     nasty = "````\n# heading <script>alert(1)</script> [link](x) @someone\n```"
     scenario = dataclasses.replace(FAILURE.scenario, summary=nasty)
-    evidence = upstream.Evidence(f"# {nasty}", nasty, 1, 1, nasty)
+    evidence = upstream.Evidence(f"# {nasty}", f"# {nasty}", nasty, 1, 1, nasty)
     issue = upstream.write(dataclasses.replace(FAILURE, scenario=scenario), evidence, scrub)
     html = MarkdownIt().render(issue)
-    assert [html.count(tag) for tag in ("<h1", "<h3", "<pre", "<script", "<a ")] == [1, 2, 4, 0, 0]
+    assert [html.count(tag) for tag in ("<h1", "<h3", "<pre", "<script", "<a ")] == [1, 2, 5, 0, 0]

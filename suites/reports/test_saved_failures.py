@@ -14,7 +14,6 @@ from loaderproof.model.events import Event
 from loaderproof.model.plain import from_plain, to_plain
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import files
-from loaderproof.report.failure import describe
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
 
@@ -74,7 +73,7 @@ def test_earlier_version_opens_whole_and_is_judged_as_it_was(version):
     for old, event in zip(
         stored["trial"]["history"]["events"], failure.trial.history.events, strict=True
     ):
-        kept = [*leaves(to_plain(event)), "", describe(event)]
+        kept = [*leaves(to_plain(event)), ""]
         assert all(leaf in kept for leaf in leaves(old)[1:] if leaf != "the blocked samples go on")
     found = checkers.judge(Case(failure.scenario, failure.trial.history))
     needs_no_control = [f for f in failure.trial.findings if f.kind != "changed"]
@@ -96,7 +95,7 @@ def test_every_action_and_event_of_version_3_becomes_todays():
         n for _, n in pairs["actions"]
     ]
     assert [migrations._event(old) for old, _ in pairs["events"]] == [n for _, n in pairs["events"]]
-    assert len({type(from_plain(Action, new)) for _, new in pairs["actions"]}) == 33
+    assert len({type(from_plain(Action, new)) for _, new in pairs["actions"]}) == 34
     assert len({type(from_plain(Event, new)) for _, new in pairs["events"]}) == 32
 
 

@@ -22,7 +22,7 @@ from loaderproof.search import generating
 pytestmark = pytest.mark.usefixtures("shared_zygote")
 
 EXAMPLE = (ROOT / "examples/my_faults.py").read_text()
-SILENT = "fixtures.careless_loaders:says_nothing"
+SILENT = "fixtures.careless_loaders:recovers_in_silence"
 OURS = Subject("loader", "loaderproof:DataLoader")
 
 
@@ -146,8 +146,8 @@ def test_fault_with_data_is_performed_in_the_worker(runner):
 
 
 def test_name_that_a_script_already_has_is_refused(project):
-    Path("my_faults.py").write_text(EXAMPLE.replace("KillLargestWorker", "Process"))
-    scenario = imports.resolve("my_faults:SCENARIOS")[0]
+    Path("clashing.py").write_text(EXAMPLE.replace("KillLargestWorker", "Process"))
+    scenario = imports.resolve("clashing:SCENARIOS")[0]
     trial = Trial(0, History(()), (Finding(Outcome.HANG, ""),))
     with pytest.raises(standalone.InexpressibleError, match="both define Process"):
         standalone.write(Failure(OURS, scenario, "safety", 1, 1, trial))

@@ -101,7 +101,8 @@ def run(arguments: argparse.Namespace) -> Status:
             f"{output}\n\n{script} did not reproduce the failure: 0 of {trials}. No report written."
         )
         return Status.FAILED
-    evidence = upstream.Evidence(source, hits[0].stderr, len(hits), trials, _collect_env())
+    program = source.partition(standalone.MACHINERY)[0].rstrip()
+    evidence = upstream.Evidence(source, program, hits[0].stderr, len(hits), trials, _collect_env())
     with usage.writing_to(folder):
         files.write_text(issue, upstream.write(failure, evidence, upstream.Scrubber.here(folder)))
     print(f"{script} reproduced the failure in {len(hits)} of {trials} cold runs.")

@@ -42,7 +42,9 @@ def load(names: Sequence[str]) -> Extension:
         try:
             lists = _lists_of(name)
             # Through their stored form, which checks every type here and not inside a trial.
-            recipes = (plain.loads(Recipe, plain.dumps(r)) for r in lists.get("RECIPES", ()))
+            recipes = (
+                plain.from_plain(Recipe, plain.to_plain(r)) for r in lists.get("RECIPES", ())
+            )
             whole = Extension(
                 (*whole.scenarios, *lists.get("SCENARIOS", ())),
                 (*whole.recipes, *recipes),

@@ -28,6 +28,7 @@ _EXPECTED = {
 @dataclasses.dataclass(frozen=True)
 class Evidence:
     script: str
+    program: str  # its first part, which is all that a reader needs
     output: str  # of a run that showed the bug
     hits: int
     runs: int
@@ -81,7 +82,10 @@ def write(failure: Failure, evidence: Evidence, scrub: Scrubber) -> str:
         fenced(scrub(f"{finding.outcome.value}: {finding.summary}")),
         f"**Hit rate.** The script below showed it in {evidence.hits} of {evidence.runs} runs, "
         "each in a fresh interpreter. It needs Linux, downloads nothing, and exits 1 on the bug.",
+        fenced(evidence.program, "python"),
+        "<details><summary>The whole script, with the code that injects the fault</summary>",
         fenced(evidence.script, "python"),
+        "</details>",
         "Its output:",
         fenced(scrub(evidence.output)),
     ]

@@ -27,9 +27,10 @@ from loaderproof.standalone.parts import (
 )
 from loaderproof.standalone.symptoms import Symptom, symptom_of
 
-__all__ = ["CANNOT_RUN", "MARKER", "InexpressibleError", "write"]
+__all__ = ["CANNOT_RUN", "MACHINERY", "MARKER", "InexpressibleError", "write"]
 
 MARKER, CANNOT_RUN = "BUG: ", 2  # as ``supervisor.Job.judge`` ends
+MACHINERY = "# The rest injects those faults, watches the trainer, and cleans up."
 _WORK_SECONDS = 5  # what starting the loader, an epoch and a bare exit may take on top of a bound
 _PROGRAMS: dict[str, type[programs.LoaderProgram | programs.MonitorProgram]] = {
     "loader": programs.LoaderProgram,
@@ -79,7 +80,9 @@ def _faults(schedule: Schedule, symptom: Symptom) -> Part:
     visit = code("tell(Reached(point, index))", supervisor.tell, supervisor.Reached)
     performs = any(isinstance(action, InsideAction) for action in schedule.actions)
     if performs:
-        visit = visit.within("perform({}, steps(), Inside(tell, cleanup, sample))", perform, Inside)
+        visit = visit.within(
+            "perform({}, steps(), Inside(tell, cleanup, sample or dict()))", perform, Inside
+        )
     return when(
         schedule.steps,
         function("steps()", block("return [", *map(_step, schedule.steps)), "]")
@@ -173,7 +176,7 @@ def write(failure: Failure) -> str:
             f"from {module} import {imported}" + ("" if imported == alias else f" as {alias}"),
             "",
             *top.lines,
-            "# The rest injects those faults, watches the trainer, and cleans up.",
+            MACHINERY,
             "",
             *(definition + "\n" for definition in carried.definitions),
             *main.lines,

@@ -29,9 +29,14 @@ def _path_of(module: str) -> Path:
     return Path(loaderproof.__file__).parent.parent.joinpath(*module.split("."))
 
 
-def _name_of(node: ast.stmt) -> str:
-    target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
-    return str(getattr(node, "name", None) or getattr(target, "id", ""))
+def _names_in(node: ast.AST, context: type[ast.expr_context]) -> list[ast.Name]:
+    return [n for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, context)]
+
+
+def _names_bound(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+        return [node.name]
+    return [name.id for name in _names_in(node, ast.Store)]
 
 
 @functools.cache
@@ -52,7 +57,7 @@ def _read(module: str) -> tuple[list[str], dict[str, ast.stmt]]:
             for alias in node.names:
                 bindings[alias.asname or alias.name] = ast.ImportFrom(source, [alias], 0)
         else:
-            bindings[_name_of(node)] = node
+            bindings = dict.fromkeys(_names_bound(node), node) | bindings
     return text.split("\n"), bindings
 
 
@@ -67,6 +72,18 @@ def _span(node: ast.stmt) -> range:
     return range(start - 1, node.end_lineno or start)
 
 
+@functools.cache
+def _definition(module: str, node: ast.stmt) -> tuple[str, list[str]]:
+    """Its source, and the names in its module that it reads."""
+    lines, bindings = _read(module)
+    members = node.body if isinstance(node, ast.ClassDef) and _is_ours(module) else []
+    skipped = {n for m in members if _LEFT_BEHIND.intersection(_names_bound(m)) for n in _span(m)}
+    text = "\n".join(lines[number] for number in _span(node) if number not in skipped)
+    read = (name.id for name in _names_in(node, ast.Load) if name.lineno - 1 not in skipped)
+    text = text.replace(":\n\n", ":\n").replace("\n\n\n", "\n\n") if skipped else text
+    return text.rstrip(), [name for name in dict.fromkeys(read) if name in bindings]
+
+
 class Carried:
     """The imports and definitions that some needs lead to. Each follows those that it uses."""
 
@@ -79,22 +96,17 @@ class Carried:
 
     def _add(self, module: str, name: str) -> None:
         module = supervisor.__name__ if module == job.__name__ else module  # a script has its own
-        lines, bindings = _read(module)
-        if (node := bindings.get(name)) is None:
+        if (node := _read(module)[1].get(name)) is None:
             raise InexpressibleError(f"{name} is not defined at the top of {module}")
         if isinstance(node, ast.Import | ast.ImportFrom):
             self._add_import(node, module)
         elif name not in self._homes:
             self._homes[name] = module
-            members = node.body if isinstance(node, ast.ClassDef) and _is_ours(module) else []
-            left = [member for member in members if _name_of(member) in _LEFT_BEHIND]
-            skipped = {number for member in left for number in _span(member)}
-            for used in (part for part in ast.walk(node) if isinstance(part, ast.Name)):
-                is_read = isinstance(used.ctx, ast.Load) and used.lineno - 1 not in skipped
-                if is_read and used.id in bindings:
-                    self._add(module, used.id)
-            text = "\n".join(lines[number] for number in _span(node) if number not in skipped)
-            self.definitions.append(text.replace(":\n\n", ":\n").replace("\n\n\n", "\n\n").rstrip())
+            text, uses = _definition(module, node)
+            for used in uses:
+                self._add(module, used)
+            if text not in self.definitions:  # one statement may bind several names
+                self.definitions.append(text)
         elif self._homes[name] != module:
             raise InexpressibleError(
                 f"{module} and {self._homes[name]} both define {name}; rename it"

@@ -39,7 +39,7 @@ class Reached(Event):
 def tell(event: Event) -> bytes:
     """Report to the supervisor, and wait until it lets this process go on."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
-        line.connect("\0" + os.environ["REPRO_FOLDER"])
+        line.connect("\0" + os.environ.get("REPRO_FOLDER", "no supervisor"))
         line.send(json.dumps([type(event).__name__, vars(event) | {"pid": os.getpid()}]).encode())
         return line.recv(1 << 16)
     return b""
@@ -96,6 +96,8 @@ class Job:
     mount: Callable[[str, str, str], None]
 
     def __init__(self, train: Callable[[], None], steps: list[Step], seed: int) -> None:
+        if os.readlink("/proc/self") != str(os.getpid()):  # its pids would be of strangers
+            raise OSError("/proc belongs to another pid namespace")
         self.steps, self.seed, self.writer, self.ongoing = steps, seed, 0, contextlib.ExitStack()
         self.events: list[Event] = []
         self.workers: set[int] = set()
@@ -212,10 +214,10 @@ class Job:
         threading.excepthook = lambda failed: self.record(Unavailable(repr(failed.exc_value)))
         threading.Thread(target=self.serve, daemon=True).start()
         try:
-            has_ended = self.wait_until(lambda: self.status is not None, seconds)
+            self.wait_until(lambda: self.status is not None or self.has(Unavailable), seconds)
             self.ongoing.close()
-            is_shown = has_bug() and not self.has(Unavailable)
-            is_unknown = not has_ended or self.has(Unavailable, Missed)
+            is_shown = not self.has(Unavailable) and has_bug()
+            is_unknown = self.status is None or self.has(Unavailable, Missed)
             print(self.log, end="", file=sys.stderr)
         finally:
             self.wait_until(lambda: not [self.send(p, signal.SIGKILL) for p in self.processes()])
