@@ -41,14 +41,14 @@ class LedgerMachine(RuleBasedStateMachine):
         self.delivered = []
         self.last_delivered = self.refilled_after = 0
         for _ in range(prefetch * len(sizes)):
-            self.issue(None)
+            self.issue()
 
     def offer(self):
         return self.ledger.offer(self.last_delivered)
 
-    def issue(self, succeeding):
+    def issue(self):
         if (index := next(self.indices, None)) is not None:
-            self.ledger.issue(messages.Request(str(index).encode()), succeeding)
+            self.ledger.issue(messages.Request(str(index).encode()))
 
     @precondition(lambda self: self.ledger.awaited_workers())
     @rule(choice=st.integers(0, 5), interrupted=st.booleans())
@@ -77,7 +77,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def deliver(self, interrupted):
         if task := self.offer():
             if task.number != self.refilled_after:
-                self.issue(task)
+                self.issue()
                 self.refilled_after = task.number
             if not interrupted:
                 self.last_delivered = task.number

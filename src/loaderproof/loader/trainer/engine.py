@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from torch.utils.data import DataLoader
 
@@ -99,7 +99,7 @@ class Engine:
             self._sampler, seed = restart()
             self._seed, self._spares = seed if self._epoch > 1 else None, None
             for _ in range(self._prefetch * self._job.workers):
-                self._transfer(self._order, self._draw(), None)
+                self._transfer(self._order, self._draw())
             self._epoch_state = _RUNNING
             if not self.pool.forks:  # torch's Process.start() also waits until they have the job
                 self._run_until(lambda: not self.pool.not_ready(), timed=False)
@@ -113,7 +113,8 @@ class Engine:
         """The task to deliver, or None at the end of the epoch. The caller holds the lock."""
         if self._epoch_state is _FINISHED:
             return None
-        self._check_open()
+        if self.closed:
+            self._refuse()
         if self._epoch_state is _SAMPLING:
             raise RuntimeError(
                 "This epoch can't go on: its sampler was interrupted or raised, so indices may be "
@@ -125,13 +126,13 @@ class Engine:
         task = self.ledger.offer(self.delivered)  # which lets go of the last batch
         if task is None or len(self.pool.workers) < self._job.workers:
             self._run_until(self._can_deliver)
-            task = self.ledger.offer(self.delivered)
+            task = self.ledger.offered
         if task is None:
             self._epoch_state = _FINISHED
         elif task.number != self._refilled_after:
             # One draw per delivery, as in torch: a sampler may share the trainer's generator.
             self._epoch_state = _SAMPLING
-            self._transfer(self._order, self._draw(), task)
+            self._transfer(self._order, self._draw())
             self._refilled_after, self._epoch_state = task.number, _RUNNING
         return task
 
@@ -161,24 +162,24 @@ class Engine:
                 self.lock.release()
         return [task for task in list(self.ledger.tasks.values()) if task.number != self.delivered]
 
-    def _check_open(self) -> None:
-        if self.closed and self.is_inherited:  # in a fork, every engine is marked as closed
+    def _refuse(self) -> NoReturn:
+        if self.is_inherited:  # in a fork, every engine is marked as closed
             raise RuntimeError(
                 f"This DataLoader iterator belongs to process {self._owner} and was inherited by "
                 "a fork. Call iter() on the loader in this process."
             )
-        if self.closed:
-            raise ClosedError("This DataLoader iterator was closed before the end of its epoch.")
+        raise ClosedError("This DataLoader iterator was closed before the end of its epoch.")
 
-    def _transfer(self, step: Callable[..., Any], *arguments: Any) -> Any:
+    def _transfer(self, step: Callable[[Any], Any], argument: Any) -> Any:
         """Run a step that changes both the workers and the ledger. It stays marked if it raises."""
         self._workers_state = _MID_TRANSFER
-        result = step(*arguments)
+        result = step(argument)
         self._workers_state = _IN_STEP
         return result
 
     def _restart_workers(self) -> None:
-        self._check_open()
+        if self.closed:
+            self._refuse()
         log.warning("The DataLoader was interrupted in mid-transfer. Restarting its workers.")
         self.ledger.repair()
         self._transfer(self._retire, list(self.pool.workers.values()))
@@ -189,13 +190,13 @@ class Engine:
         except StopIteration:
             return None
 
-    def _order(self, indices: bytes | None, succeeding: Task | None) -> None:
+    def _order(self, indices: bytes | None) -> None:
         if indices is None:
             return
         fields = (indices, self._epoch, self._seed, self._spares, ())
         if self._job.options.replace_bad_samples:
             self._spares = indices
-        task = self.ledger.issue(tuple.__new__(messages.Request, fields), succeeding)
+        task = self.ledger.issue(tuple.__new__(messages.Request, fields))
         if worker := self.pool.workers.get(task.worker):
             self.pool.order(worker, task.number, task.request)
 
@@ -204,7 +205,8 @@ class Engine:
         for worker_id in worker_ids:
             if worker_id in self.pool.workers or self.ledger.settle_without_worker(worker_id):
                 continue
-            self._check_open()
+            if self.closed:
+                self._refuse()
             is_first = worker_id not in self.pool.latest
             resume = None if is_first else self._recovery.instructions_for(worker_id, self._epoch)
             start = messages.Start(self._source, self.pool.use_slabs, resume)
@@ -220,7 +222,8 @@ class Engine:
             self._restart_workers()
         waited, timeout = 0.0, self._timeout if timed else 0
         while True:
-            self._check_open()
+            if self.closed:
+                self._refuse()
             if len(self.pool.workers) < self._job.workers:
                 self._transfer(self._start_workers, self.ledger.awaited_workers())
             if done():
@@ -238,7 +241,8 @@ class Engine:
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
             waited += elapsed
             self._unchecked_seconds += elapsed
-            self._check_open()
+            if self.closed:
+                self._refuse()
             if self._transfer(self._receive, events):
                 waited = 0.0  # as in torch, any batch that arrives restarts the timeout
             if self._unchecked_seconds >= _SLICE_SECONDS:
@@ -302,14 +306,16 @@ class Engine:
             self._retire([worker])
         else:
             if worker.is_gone:
-                self._check_open()  # closing looks like a death
+                if self.closed:  # closing looks like a death
+                    self._refuse()
                 self._recover_from(worker, self.pool.remove(worker))
         return progress
 
     def _retire(self, workers: list[Worker]) -> None:
         """End these workers gently, without counting that as a death."""
         self._shutdown.end(workers)
-        self._check_open()  # another thread may have closed it meanwhile
+        if self.closed:  # another thread may have closed it meanwhile
+            self._refuse()
         for worker in workers:
             self.pool.remove(worker)
 

@@ -88,7 +88,7 @@ class Ledger:
         self._issued = 0
         self.first_of_epoch = 1  # a task's number
         self._turn = 0
-        self._offered: Task | None = None
+        self.offered: Task | None = None
 
     @property
     def issued_in_epoch(self) -> int:
@@ -101,7 +101,7 @@ class Ledger:
 
     def drop_tasks(self) -> None:
         self.tasks.clear()
-        self._offered = None
+        self.offered = None
         for lane in self.lanes:
             lane.owed.clear()
 
@@ -122,8 +122,9 @@ class Ledger:
             if self._in_order or self.lanes[worker].undelivered < self._prefetch:
                 return worker
 
-    def issue(self, request: Request, succeeding: Task | None = None) -> Task:
-        if succeeding:
+    def issue(self, request: Request) -> Task:
+        """Add a task. It takes the place of the offered one, if there is one, in the prefetch."""
+        if succeeding := self.offered:
             self.lanes[succeeding.worker].undelivered -= 1
         # Workers that run out drop out of the rotation, and the others keep their order.
         worker = succeeding.worker if succeeding and self._can_run_out else self._next_in_turn()
@@ -139,7 +140,7 @@ class Ledger:
         lane = self.lanes[worker]
         task = lane.owed[0]
         task.outcome = outcome
-        self._advance(lane)
+        self._advance(lane, outcome)
         if type(outcome) is not Lost:
             lane.deaths_in_a_row = lane.deadlocks = 0
             if lane.history is not None:
@@ -156,11 +157,11 @@ class Ledger:
             self.settle(worker, outcome)
         return bool(lane.ended or lane.given_up)
 
-    def _advance(self, lane: Lane) -> None:
-        while lane.owed and (outcome := lane.owed[0].outcome):
-            lane.state |= outcome.changes
-            lane.ended |= outcome.ends_lane
-            lane.owed.popleft()
+    def _advance(self, lane: Lane, outcome: Outcome) -> None:
+        """Past its oldest task. Until the last line has run, ``repair`` can do this again."""
+        lane.state |= outcome.changes
+        lane.ended |= outcome.ends_lane
+        lane.owed.popleft()
 
     def record_death(self, worker: int, death: Death) -> Task | None:
         """Count a death, and return the task that it cut short, if any."""
@@ -185,11 +186,11 @@ class Ledger:
 
     def offer(self, delivered: int) -> Task | None:
         """The task to deliver next, if it is ready: the same until ``delivered`` is its number."""
-        task = self._offered
+        task = self.offered
         while task is None or task.number == delivered or (task.outcome and task.outcome.is_void):
             if task:
                 self.tasks.pop(task.number, None)
-                self._offered = None
+                self.offered = None
             for task in self.tasks.values():
                 if task.outcome:
                     break
@@ -197,7 +198,7 @@ class Ledger:
                     return None
             else:
                 return None
-            self._offered = task
+            self.offered = task
         return task
 
     def awaited_workers(self) -> list[int]:
@@ -206,7 +207,8 @@ class Ledger:
     def repair(self) -> None:
         for worker, lane in enumerate(self.lanes):
             lane.history = None  # it may lack the last request
-            self._advance(lane)
+            if lane.owed and (outcome := lane.owed[0].outcome):
+                self._advance(lane, outcome)
             lane.owed = collections.deque(
                 task for task in self.tasks.values() if task.worker == worker and not task.outcome
             )

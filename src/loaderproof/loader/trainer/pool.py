@@ -32,10 +32,11 @@ class Arrival(Outcome):
     """A worker's answer, with leases on its slabs."""
 
     def __init__(self, answer: messages.Answer, leases: dict[int, slabs.Lease], copy: bool) -> None:
-        kind, self._parcel, self.changes, replaced = answer
-        self.replaced = replaced if kind == messages.BATCH else ()
-        self.is_void = self.ends_lane = kind == messages.END
-        self._kind, self._leases, self._copy = kind, leases, copy
+        self._kind, self._parcel, self.changes, self.replaced = answer
+        self._leases, self._copy = leases, copy
+        if self._kind != messages.BATCH:
+            self.replaced = ()
+            self.is_void = self.ends_lane = self._kind == messages.END
 
     def open(self) -> Any:
         content = unpacking.unpack(self._parcel, self._leases, self._copy)
@@ -129,7 +130,7 @@ class Worker:
                     yield Arrival(answer, borrower.accept(news, mappings), borrower.holds_too_many)
                 else:
                     yield Arrival(answer, {}, False)
-            if not self.is_gone:
+            if not self.child.has_ended:  # else read on: no event will come for the rest
                 return
 
 
