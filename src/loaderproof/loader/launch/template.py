@@ -10,6 +10,7 @@ import functools
 import os
 import socket
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
@@ -20,21 +21,21 @@ from loaderproof.loader.launch import forking, offsets
 from loaderproof.loader.launch.launcher import Child, Ends, Helper
 from loaderproof.loader.transport.channel import Channel
 from loaderproof.loader.transport.status_page import StatusPage
-from loaderproof.loader.worker import dropped_threads, main, source_of
+from loaderproof.loader.worker import main, source_of
 from loaderproof.loader.worker.handlers import TrainerSignals
 
 _COST_OF_LOSS = ", but a replacement would now start from the trainer's present state"
 
 
 def _prepare_work(job: Job, page: StatusPage) -> forking.Work:
-    trainers, dropped = TrainerSignals.now(), dropped_threads.other_threads()
+    trainers = TrainerSignals.now()
+    dropped = [t for t in threading.enumerate() if t is not threading.current_thread()]
     recorded = {} if source_of(job).shares_file_offsets else offsets.record()
 
     def work(request: tuple[int, bool], ends: Ends, _: object) -> None:
         worker_id, is_first = request
         offsets.separate(recorded, warn=is_first)
-        channel = Channel(ends[0])
-        main.run(lambda _: job, worker_id, channel, ends[1], page, trainers, dropped)
+        main.run(lambda _: job, worker_id, Channel(ends[0]), ends[1], page, trainers, dropped)
 
     return work
 

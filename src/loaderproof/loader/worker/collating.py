@@ -6,6 +6,7 @@ All else is left to ``default_collate``, and gives the same result either way.
 """
 
 import array
+import dataclasses
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -24,11 +25,9 @@ _ONLY_STR = {str}
 _MAX_VIEWS = 32
 
 
+@dataclasses.dataclass(slots=True)
 class _Uncollated:
-    __slots__ = ("samples",)
-
-    def __init__(self, samples: Any) -> None:
-        self.samples = samples
+    samples: Any
 
 
 def in_place_of(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -18,11 +18,6 @@ from loaderproof.loader.transport.status_page import LOADER_FOLDER
 from loaderproof.loader.worker import reach
 
 
-def other_threads() -> list[threading.Thread]:
-    """The threads that a fork made now would lack."""
-    return [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
-
-
 def _is_logging(kind: type) -> bool:
     """A logging queue is reachable from everywhere, but no sample waits for it."""
     return kind.__module__.partition(".")[0] == "logging"
