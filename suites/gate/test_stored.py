@@ -72,6 +72,6 @@ def test_released_baseline_passes_where_its_hang_or_leak_is_a_delay(tmp_path):
     )
     flags = ["--only=shutdown/break-on-slow-sample", "--only=kill/trainer-workers-idle", "--jobs=2"]
     flags += [f"--baseline={tmp_path}/b.toml", f"--out={tmp_path}"]
-    assert main(["check", "--loader=torch.utils.data:DataLoader", *flags]) == 0
+    assert main(["check", "--loader=fixtures.fair_loaders:waits_three_seconds", *flags]) == 0
     rows = json.loads((tmp_path / "results.json").read_text())["results"]
     assert [row["standing"] for row in rows] == ["better", "better"]

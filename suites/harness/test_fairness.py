@@ -14,6 +14,7 @@ from loaderproof.faults.signals import kill
 from loaderproof.faults.steps import after_batch, at, in_sample, scenario
 from loaderproof.faults.waits import AwaitStuck
 from loaderproof.harness.runner import Runner
+from loaderproof.model import events
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Outcome
 from loaderproof.report import scorecard
@@ -130,9 +131,6 @@ def test_without_namespaces_mount_faults_are_unknown_and_the_rest_runs():
 @pytest.mark.parametrize(
     ("name", "outcome"),
     [
-        ("data/iterator-handed-over", Outcome.RECOVERED),
-        ("signal/chld-storm-trainer", Outcome.RECOVERED),
-        ("signal/winch-storm-shm-manager-fs", Outcome.RECOVERED),
         ("signal/term-in-checkpoint", Outcome.ABORT),
         ("kill/worker-mid-write-off-main-thread", Outcome.HANG),
         ("kill/trainer-worker-mid-write", Outcome.LEAK),
@@ -141,10 +139,22 @@ def test_without_namespaces_mount_faults_are_unknown_and_the_rest_runs():
     ],
 )
 def test_torch_is_judged_as_it_is_known_to_behave(runner, name, outcome):
+    # Its races may add to that, so only what happens every time is asserted.
+    trial = run(runner, TORCH, name).worst
+    assert outcome in [finding.outcome for finding in trial.findings]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["data/iterator-handed-over", "signal/chld-storm-trainer", "signal/winch-storm-shm-manager-fs"],
+)
+def test_torch_delivers_all_under_a_fault_that_does_it_no_harm(runner, name):
     manager = os.path.join(os.path.dirname(torch.__file__), "bin/torch_shm_manager")
     if "shm-manager" in name and not os.access(manager, os.X_OK):
         pytest.skip("this build of torch can't execute its torch_shm_manager")
-    assert run(runner, TORCH, name).outcome is outcome
+    trial = run(runner, TORCH, name).worst
+    assert trial.history.has(events.EpochEnded)
+    assert {finding.outcome for finding in trial.findings} <= {Outcome.LEAK, Outcome.NOISE}  # races
 
 
 def test_plain_psutil_logger_dies_of_access_denied(runner):

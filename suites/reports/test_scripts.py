@@ -184,7 +184,7 @@ def test_script_hits_the_worker_that_the_trial_hit(runner, tmp_path, seed):
 def test_storm_of_a_script_spares_the_trainer_as_in_the_trial(runner, tmp_path):
     """Only the workers handle the signal here, so it would be the end of the trainer."""
     storming = faults.scenario("a", "A", after_batch(1, storm("USR1", "workers"), pause(0.2)))
-    failure = supposed("torch.utils.data:DataLoader", storming, Outcome.ABORT, "SIGUSR1")
+    failure = supposed(OURS["loader"], storming, Outcome.ABORT, "SIGUSR1")
     text = standalone.write(failure).replace(
         "tell(WorkerStarted())",
         "signal.signal(signal.SIGUSR1, signal.SIG_IGN); tell(WorkerStarted())",

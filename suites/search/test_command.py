@@ -30,6 +30,9 @@ pytestmark = pytest.mark.usefixtures("shared_zygote")
 
 SCRIPT = str(ROOT / "fixtures/scripts/plain_training.py")
 TRAIN = [sys.executable, SCRIPT]
+BASELINE = (
+    'format = "loaderproof-baseline"\nversion = 2\n[scenarios]\n"kill/worker-in-batch" = "{}"'
+)
 
 
 def row(out, name):
@@ -40,42 +43,31 @@ def row(out, name):
 def test_script_that_hides_a_death_is_caught_and_hardening_helps(capsys, tmp_path):
     wrapped = ["sh", "-c", shlex.join([*TRAIN, "quits-quietly", "untidy"]) + "; exit $?"]
     options = ["--yes", "--harden", "--only", "kill/worker-in-batch", "--out", str(tmp_path)]
-    assert main(["check", *options, "--", *wrapped]) == 1
+    (tmp_path / "sound.toml").write_text(BASELINE.format("recovered"))
+    assert main(["check", *options, f"--baseline={tmp_path}/sound.toml", "--", *wrapped]) == 1
     out, err = capsys.readouterr()
     assert "6 times" in err
     assert "not compared" not in out
     assert "before its work was done" in out
     assert row(out, "kill/worker-in-batch") == ["abort:", "exit", "recovered"]
+    assert "abort: exit in 1 of 1 trials; the baseline has recovered" in out
 
     saved = json.loads((tmp_path / "results.json").read_text())["results"][0]["failure"]
     assert main(["replay", str(tmp_path / saved)]) == 2
     assert "pass --yes" in capsys.readouterr().err
 
 
-def test_program_has_a_baseline_that_gates_it_under_pytest_too(pytester, capsys):
-    """The marker gives one test for each scenario, which is what sharding splits."""
-    quits, only = [*TRAIN, "one-epoch", "quits-quietly"], "kill/worker-in-batch"
-    options = ["--yes", "--only", only, "--baseline", "known.toml", "--update-baseline"]
-    assert main(["check", *options, "--trials", "1", "--", *quits]) == 0
-    assert f'"{only}" = "abort: exit (1 of 1)"' in Path("known.toml").read_text()
-    Path("sound.toml").write_text(
-        Path("known.toml").read_text().replace("abort: exit", "recovered")
-    )
-    pytester.makepyfile(
-        f"""
+def test_program_is_gated_under_pytest_which_is_what_shards(pytester):
+    Path("known.toml").write_text(BASELINE.format("abort: exit"))
+    options = {"command": [*TRAIN, "one-epoch", "quits-quietly"], "only": "kill/worker-in-batch"}
+    pytester.makepyfile(f"""
         import pytest
-        gate = pytest.mark.loaderproof.with_args(command={quits!r}, only={only!r})
 
-        @gate(baseline="known.toml")
-        def test_known(fault_trial):
+        @pytest.mark.loaderproof(**{options!r}, baseline="known.toml")
+        def test_it(fault_trial):
             fault_trial.check()
-
-        @gate(baseline="sound.toml")
-        def test_regression(fault_trial):
-            fault_trial.check()
-        """
-    )
-    pytester.runpytest_inprocess("-p", "no:xdist").assert_outcomes(xfailed=1, failed=1)
+        """)
+    pytester.runpytest_inprocess("-p", "no:xdist").assert_outcomes(xfailed=1)
 
 
 def test_torchrun_with_two_ranks_that_are_not_seeded(capsys):

@@ -222,7 +222,7 @@ def test_a_race_that_torch_has_too_is_not_confirmed(runner, monkeypatch, leaks_u
         return history(LEAK) if leaks else history()
 
     monkeypatch.setattr(runner, "observe", observe)
-    comparer = Comparer(runner, OURS, 3, lambda find: None)
+    comparer = Comparer(runner, OURS, 3, lambda *found: None)
     comparer.run(iter([Program()]), jobs=1)
     assert (comparer.tally.failed, comparer.tally.unconfirmed.total()) == (failed, 1 - failed)
 

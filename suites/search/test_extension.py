@@ -1,7 +1,6 @@
 """A fault and a checker from outside the package, as docs/custom.md shows them."""
 
 import dataclasses
-import itertools
 import json
 import sys
 from pathlib import Path
@@ -16,8 +15,10 @@ from loaderproof.model import imports
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
+from loaderproof.model.workload import Workload
 from loaderproof.report import files
 from loaderproof.search import generating
+from loaderproof.search.sketch import Sketch
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
 
@@ -63,18 +64,16 @@ def test_example_goes_through_check_replay_and_report(project, runner, capsys):
 
 
 def test_example_goes_through_fuzz(project, monkeypatch, capsys):
-    def shows_it(sketch):  # only to get there sooner
-        (first, *others), fields = sketch.faults, sketch.workload.fields
-        is_plain = not (others or fields["habits"] or fields["break_after"] or fields["iterable"])
-        is_early = "largest" in first.recipe.text and first.place.index < 6
-        return is_plain and is_early and fields["epochs"] == 2 and fields["start_method"] == "fork"
+    def simplified(*how):
+        """The first of the user's faults that is drawn, in a run that is long enough to show it."""
+        drawn = (fault for sketch in generate(*how) for fault in sketch.faults)
+        yield Sketch(
+            Workload(),
+            (next(f for f in drawn if "largest" in f.recipe.text and f.place.index < 9),),
+        )
 
     generate = generating.generate
-    monkeypatch.setattr(
-        generating,
-        "generate",
-        lambda *how: filter(shows_it, itertools.islice(generate(*how), 9999)),
-    )
+    monkeypatch.setattr(generating, "generate", simplified)
     monkeypatch.setattr("loaderproof.search.fuzzing._SHRINK_SECONDS", 0)
     options = ["--extend", "my_faults", "--schedules", "1", "--trials", "1", "--out", "out"]
     assert main(["fuzz", "--loader", SILENT, *options]) == 1

@@ -177,18 +177,14 @@ def test_ours_survives_a_short_run(capsys):
 def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(
     runner, monkeypatch, capsys, tmp_path
 ):
-    def in_a_recovery(sketch):
-        workload = sketch.workload
-        deaths = [fault for fault in sketch.faults if fault.recipe.effect == "death"]
-        late = any(
-            f.place.point == "init" and f.place.visit == workload.settings.workers + 1
-            for f in deaths
-        )
-        is_simple = workload.settings.start_method == "fork" and not workload.trainer.break_after
-        return late and is_simple and len(sketch.faults) > 2
-
-    generate = generating.generate  # only to get there sooner
-    monkeypatch.setattr(generating, "generate", lambda *how: filter(in_a_recovery, generate(*how)))
+    # One such as is drawn: a death, another in its recovery, and two things that don't matter.
+    faults = (
+        placed(KILL_SELF, "sample", 9),
+        placed(USR1, "step", 1),
+        placed(KILL_SELF, "init", visit=3),
+    )
+    sketch = Sketch(workload_of(batches=10, persistent=True), faults)
+    monkeypatch.setattr(generating, "generate", lambda *_: iter([sketch]))
     loader = "fixtures.subtle_loaders:skips_batch_if_replacement_dies"
     options = ["--schedules", "4", "--trials", "1", "--out", str(tmp_path)]
     assert main(["fuzz", "--loader", loader, *options]) == 1

@@ -2,8 +2,8 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
-import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.report import terminal
 
 if TYPE_CHECKING:
-    from loaderproof.search.diff.comparing import Find, Tally
+    from loaderproof.search.diff.comparing import Tally
 
 
 def register(commands: Any) -> None:
@@ -42,12 +42,6 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def _report(find: "Find", arguments: argparse.Namespace) -> None:
-    failure = find.failure
-    notes = [f"confirmed: {failure.hits} of {failure.trials}"]
-    finds.announce(find.signature, failure, notes, arguments.out)
-
-
 def _print_counts(tally: "Tally") -> None:
     groups = {"": tally.signatures, "not confirmed: ": tally.unconfirmed}
     groups["tolerated: "] = tally.tolerated
@@ -61,26 +55,22 @@ def _print_counts(tally: "Tally") -> None:
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    # Only now: it takes longer to import than all the rest of the command.
-    from hypothesis.configuration import set_hypothesis_home_dir
-
+    # Only now: Hypothesis takes longer to import than all the rest of the command.
     from loaderproof.search.diff import generating
     from loaderproof.search.diff.comparing import Comparer
 
     began, subject = time.monotonic(), usage.one_loader(arguments)
     usage.prepare_out(arguments.out)
-    with contextlib.closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
-        set_hypothesis_home_dir(scratch)  # or it leaves a folder in the user's
+    with contextlib.closing(Runner()) as runner:
         runner.admit(subject)
-        comparer = Comparer(runner, subject, arguments.trials, lambda f: _report(f, arguments))
+        comparer = Comparer(
+            runner, subject, arguments.trials, functools.partial(finds.announce, arguments.out)
+        )
         tally = comparer.tally
-        try:
-            with terminal.heartbeat(lambda: f"{tally.programs} programs, {tally.failed} worse"):
-                programs = generating.generate(arguments.seed, arguments.start_methods or ())
-                jobs = arguments.jobs or default_jobs()
-                comparer.run(itertools.islice(programs, arguments.programs), jobs)
-        finally:
-            set_hypothesis_home_dir(None)
+        with terminal.heartbeat(lambda: f"{tally.programs} programs, {tally.failed} worse"):
+            programs = generating.generate(arguments.seed, arguments.start_methods or ())
+            jobs = arguments.jobs or default_jobs()
+            comparer.run(itertools.islice(programs, arguments.programs), jobs)
     _print_counts(tally)
     terminal.print_conclusion(
         f"{subject.name}: worse than torch in {tally.failed} of {tally.judged} programs; "

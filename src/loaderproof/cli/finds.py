@@ -9,10 +9,10 @@ from loaderproof.model.verdict import Failure, Result
 from loaderproof.report import files, terminal
 
 
-def announce(signature: str, failure: Failure, notes: Sequence[str], out: Path | None) -> None:
+def announce(out: Path | None, failure: Failure, notes: Sequence[str]) -> None:
     if out:
         with usage.writing_to(out):
             notes = [*notes, f"saved: {files.write_failure(out, failure)}"]
     result = Result(failure.subject, failure.scenario, (failure.trial,))
     ruling = Ruling.by_requirement(result, failure.requirement)
-    terminal.print_failure(f"FOUND {signature}", ruling, notes)
+    terminal.print_failure(f"FOUND {failure.trial.findings[0].signature}", ruling, notes)

@@ -2,22 +2,18 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
 import math
-import tempfile
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loaderproof.cli import finds, usage
 from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status
 from loaderproof.gate import extension
 from loaderproof.harness.runner import Runner, default_jobs
-from loaderproof.model.workload import Workload, workload_of
 from loaderproof.report import terminal
-
-if TYPE_CHECKING:
-    from loaderproof.search.fuzzing import Find
 
 _DEFAULT_SECONDS = 60
 
@@ -44,27 +40,8 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def _unusual(workload: Workload) -> str:
-    usual = workload_of(batches=workload.dataset.batches).fields
-    fields = workload.fields.items()
-    return ", ".join(f"{name}={value!r}" for name, value in fields if value != usual[name])
-
-
-def _report(find: "Find", arguments: argparse.Namespace) -> None:
-    failure = find.failure
-    schedule = failure.scenario.schedule
-    notes = [
-        f"faults: {len(schedule.steps)}, shrunk from {find.faults_at_first}",
-        f"workload: {_unusual(schedule.workload) or 'the default'}",
-        f"confirmed cold: {find.cold_hits} of {arguments.trials}",
-    ]
-    finds.announce(find.signature, failure, notes, arguments.out)
-
-
 def run(arguments: argparse.Namespace) -> Status:
-    # Only now: it takes longer to import than all the rest of the command.
-    from hypothesis.configuration import set_hypothesis_home_dir
-
+    # Only now: Hypothesis takes longer to import than all the rest of the command.
     from loaderproof.search import generating
     from loaderproof.search.fuzzing import Fuzzer
 
@@ -72,29 +49,25 @@ def run(arguments: argparse.Namespace) -> Status:
     more = extension.load(arguments.extend or ())
     usage.prepare_out(arguments.out)
     seconds = arguments.seconds or (math.inf if arguments.schedules else _DEFAULT_SECONDS)
-    with contextlib.closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
-        set_hypothesis_home_dir(scratch)  # or it leaves a folder in the user's
+    with contextlib.closing(Runner()) as runner:
         runner.admit(subject)
         fuzzer = Fuzzer(
             runner,
             subject,
             arguments.require,
             arguments.trials,
-            lambda f: _report(f, arguments),
+            functools.partial(finds.announce, arguments.out),
             more.checkers,
         )
         tally = fuzzer.tally
-        try:
-            with terminal.heartbeat(
-                lambda: f"{tally.schedules} schedules, {len(tally.signatures)} distinct failures"
-            ):
-                sketches = generating.generate(
-                    arguments.seed, arguments.start_methods or (), arguments.habits, more.recipes
-                )
-                jobs = arguments.jobs or 2 * default_jobs()
-                fuzzer.run(itertools.islice(sketches, arguments.schedules), seconds, jobs)
-        finally:
-            set_hypothesis_home_dir(None)
+        with terminal.heartbeat(
+            lambda: f"{tally.schedules} schedules, {len(tally.signatures)} distinct failures"
+        ):
+            sketches = generating.generate(
+                arguments.seed, arguments.start_methods or (), arguments.habits, more.recipes
+            )
+            jobs = arguments.jobs or 2 * default_jobs()
+            fuzzer.run(itertools.islice(sketches, arguments.schedules), seconds, jobs)
     terminal.print_rows([(str(count), name) for name, count in tally.signatures.most_common()])
     terminal.print_conclusion(
         f"{subject.name}: {len(tally.signatures)} distinct failures in {tally.failed} of "

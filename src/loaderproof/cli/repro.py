@@ -12,7 +12,7 @@ from loaderproof.bugs.catalogue import BUGS, Experiment
 from loaderproof.cli import usage
 from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner
-from loaderproof.report.markup import printable
+from loaderproof.report.markup import printable, without_middle
 
 _MAX_OUTPUT_LINES = 70
 
@@ -37,10 +37,7 @@ def _say(text: str = "") -> None:
 
 
 def _quote(title: str, output: str) -> None:
-    lines = output.strip().splitlines()
-    if len(lines) > _MAX_OUTPUT_LINES:
-        half = _MAX_OUTPUT_LINES // 2
-        lines[half:-half] = [f"[… {len(lines) - _MAX_OUTPUT_LINES} more lines]"]
+    lines = without_middle(output.strip().splitlines(), _MAX_OUTPUT_LINES)
     _say(f"\n{title}:\n" + textwrap.indent("\n".join(lines), "    | ", lambda _: True))
 
 

@@ -51,17 +51,9 @@ def judged(result: Result, entry: Entry) -> tuple[Trial, ...]:
 
 
 def _blaming(result: Result, entry: Entry, suspicion: Suspicion, standing: Standing) -> Ruling:
-    """With the symptom's finding first, so that it is the one that a report reproduces."""
     symptom = suspicion.symptom
     failed = tuple(
-        dataclasses.replace(
-            trial,
-            findings=tuple(
-                sorted(
-                    trial.findings, key=lambda f: symptom not in (symptom_of(f), f.outcome.value)
-                )
-            ),
-        )
+        trial.led_by(next(f for f in trial.findings if symptom in (symptom_of(f), f.outcome.value)))
         for trial in suspicion.showing
     )
     requirement: Requirement = "safety" if outcome_of(symptom).is_unsafe else "recovery"

@@ -67,6 +67,12 @@ class Trial:
     def outcome(self) -> Outcome:
         return self.findings[0].outcome if self.findings else Outcome.RECOVERED
 
+    def led_by(self, first: Finding) -> "Trial":
+        """With that finding ahead of the others, so that it is the one that a report reproduces."""
+        return Trial(
+            self.seed, self.history, (first, *(f for f in self.findings if f is not first))
+        )
+
     @property
     def delay(self) -> float:
         """The seconds for which it is slow. 0 if it is not."""

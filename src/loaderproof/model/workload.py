@@ -125,6 +125,15 @@ class Workload:
         """Those of all three parts. No two have the same name."""
         return vars(self.dataset) | vars(self.settings) | vars(self.trainer)
 
+    @property
+    def unusual(self) -> dict[str, Any]:
+        """The fields that differ from a plain workload's, apart from its size."""
+        plain = Workload().fields | {
+            "batches": self.dataset.batches,
+            "batch_size": self.settings.batch_size,
+        }
+        return {name: value for name, value in self.fields.items() if value != plain[name]}
+
     def changed(self, **fields: Any) -> "Workload":
         """A copy with other values for some of ``fields``."""
         if unknown := fields.keys() - self.fields.keys():

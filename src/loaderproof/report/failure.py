@@ -8,7 +8,7 @@ from loaderproof.model import events
 from loaderproof.model.history import History
 from loaderproof.model.ruling import Ruling
 from loaderproof.model.verdict import Requirement, Result, Trial
-from loaderproof.report.markup import capped
+from loaderproof.report.markup import capped, without_middle
 
 _MAX_TIMELINE = 40
 _MAX_STDERR_LINES = 40
@@ -70,10 +70,7 @@ def timeline(history: History) -> list[str]:
         for _, run in itertools.groupby(worth_telling(history), key=type)
         for time, text in _in_brief(list(run))
     ]
-    if len(lines) > _MAX_TIMELINE:
-        half = _MAX_TIMELINE // 2
-        lines[half:-half] = [f"{'':11}… {len(lines) - _MAX_TIMELINE} more"]
-    return lines
+    return without_middle(lines, _MAX_TIMELINE)
 
 
 def replay_command(result: Result, trial: Trial, requirement: Requirement) -> str:
@@ -98,10 +95,7 @@ def explain(ruling: Ruling) -> str:
         parts += section(f"{finding.outcome.value}: {finding.summary}", evidence)
     parts += section("timeline:", timeline(trial.history))
     if stderr := trial.history.stderr.strip().splitlines():
-        if len(stderr) > _MAX_STDERR_LINES:  # a crash is told at the end
-            half = _MAX_STDERR_LINES // 2
-            stderr[half:-half] = [f"… {len(stderr) - _MAX_STDERR_LINES} more lines"]
-        parts += section("stderr:", stderr)
+        parts += section("stderr:", without_middle(stderr, _MAX_STDERR_LINES))
     if result.scenario.listed:
         parts.append(f"replay: {replay_command(result, trial, ruling.requirement)}")
     return "\n".join(capped(line, _MAX_LINE) for line in "\n".join(parts).split("\n"))

@@ -22,6 +22,13 @@ def capped(text: str, most: int) -> str:
     return f"{text[: most // 2]} … {len(text) - most} characters left out … {text[-most // 2 :]}"
 
 
+def without_middle(lines: list[str], most: int) -> list[str]:
+    """The end is kept too, since that is where a crash is told."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most // 2], f"… {len(lines) - most} more lines", *lines[-most // 2 :]]
+
+
 def fenced(text: str, language: str = "text") -> str:
     """A block of Markdown."""
     longest = max((len(run) for run in re.findall("`+", text)), default=0)

@@ -1,11 +1,13 @@
 """Takes examples from Hypothesis. Trials are slow and racy, so it does not run them itself."""
 
 import itertools
+import tempfile
 from collections.abc import Hashable, Iterator
 from typing import Any, TypeVar
 
 import hypothesis
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
 
 T = TypeVar("T", bound=Hashable)
 
@@ -31,7 +33,12 @@ def _one_round(strategy: st.SearchStrategy[T], seed: str) -> list[T]:
     def collect(example: T) -> None:
         drawn.append(example)
 
-    collect()
+    with tempfile.TemporaryDirectory() as scratch:
+        set_hypothesis_home_dir(scratch)  # or it leaves a folder in the user's
+        try:
+            collect()
+        finally:
+            set_hypothesis_home_dir(None)
     return drawn
 
 

@@ -19,14 +19,6 @@ from loaderproof.search.sketch import Sketch, build
 _SHRINK_SECONDS = 90  # a hang that is also a race could take a quarter of an hour
 
 
-@dataclasses.dataclass(frozen=True)
-class Find:
-    signature: str
-    failure: Failure  # its hits and trials are cold, unless it showed only warm
-    cold_hits: int
-    faults_at_first: int
-
-
 @dataclasses.dataclass
 class Tally:
     schedules: int = 0
@@ -43,7 +35,7 @@ class Fuzzer:
         subject: Subject,
         requirement: Requirement,
         cold_trials: int,
-        on_find: Callable[[Find], None],
+        on_find: Callable[[Failure, list[str]], None],
         checkers: tuple[str, ...] = (),
     ) -> None:
         self.tally = Tally()
@@ -78,9 +70,7 @@ class Fuzzer:
             if finding.outcome.is_unsafe or (
                 must_recover and finding.outcome is Outcome.CLEAN_ERROR
             ):
-                findings = (finding, *(other for other in trial.findings if other is not finding))
-                name = finding.signature
-                found[name] = dataclasses.replace(trial, findings=findings)
+                found[finding.signature] = trial.led_by(finding)
         return found
 
     def _try(self, sketch: Sketch) -> None:
@@ -100,12 +90,13 @@ class Fuzzer:
             self._fewest_faults |= dict.fromkeys(new, 0)  # while it is being pursued
             tally.signatures.update(symptoms.keys())
         for name in new:
-            find = self._pursue(name, sketch, symptoms[name])
+            failure, notes = self._pursue(name, sketch, symptoms[name])
             with self._lock:
-                self._fewest_faults[name] = len(find.failure.scenario.schedule.steps)
-                self._on_find(find)
+                self._fewest_faults[name] = len(failure.scenario.schedule.steps)
+                self._on_find(failure, notes)
 
-    def _pursue(self, name: str, sketch: Sketch, first: Trial) -> Find:
+    def _pursue(self, name: str, sketch: Sketch, first: Trial) -> tuple[Failure, list[str]]:
+        """The smallest failure, whose hits are cold unless it showed only warm; and notes."""
         title = "fuzz/" + "-".join(re.findall(r"[A-Za-z]+", name)).lower()
         examples, deadline = {sketch: first}, time.monotonic() + _SHRINK_SECONDS
 
@@ -129,4 +120,9 @@ class Fuzzer:
             failure = Failure(subject, cold, requirement, len(hits), self._cold_trials, hits[0])
         else:
             failure = Failure(subject, warm, requirement, 1, 1, examples[smallest])
-        return Find(name, failure, len(hits), len(build(sketch).schedule.steps))
+        unusual = ", ".join(f"{k}={v!r}" for k, v in warm.schedule.workload.unusual.items())
+        return failure, [
+            f"faults: {len(warm.schedule.steps)}, shrunk from {len(build(sketch).schedule.steps)}",
+            f"workload: {unusual or 'the default'}",
+            f"confirmed cold: {len(hits)} of {self._cold_trials}",
+        ]

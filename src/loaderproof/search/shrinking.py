@@ -11,8 +11,6 @@ from loaderproof.faults.signals import KILL_SELF
 from loaderproof.model.workload import Workload
 from loaderproof.search.sketch import PlacedFault, Sketch
 
-_PLAIN = Workload()
-_KEPT = ("batches", "batch_size")  # the faults' indices depend on them
 _MAX_RERUNS = 6
 
 
@@ -31,11 +29,7 @@ def _plainer(fault: PlacedFault) -> Iterator[PlacedFault]:
 def _smaller(sketch: Sketch) -> Iterator[Sketch]:
     """The boldest first, since it is the trials that fail which are slow."""
     faults = sketch.faults
-    unusual = {
-        name: value
-        for name, value in _PLAIN.fields.items()
-        if name not in _KEPT and sketch.workload.fields[name] != value
-    }
+    unusual = {name: Workload().fields[name] for name in sketch.workload.unusual}  # made plain
     fewer = [(), *((fault,) for fault in faults)]
     fewer += [faults[:n] + faults[n + 1 :] for n in range(len(faults))]
     for subset in fewer:

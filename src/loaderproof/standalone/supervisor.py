@@ -86,6 +86,7 @@ def give_up_root() -> None:  # root is never denied anything
             os.chown(tempfile.gettempdir(), NOBODY, NOBODY)
             become_nobody()
         drop_capabilities()
+        os.listdir(tempfile.gettempdir())  # it may lie in a folder that only root can enter
     except OSError as error:
         tell(Unavailable(f"the trainer can't become an ordinary user: {error}"))
 

@@ -116,6 +116,7 @@ def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox)
         privileges.drop_capabilities()  # those that the user namespace gave
     if script := spec.script:
         os.dup2(2, 1)
+        sandbox.tmpdir.chmod(0o711)  # as the script may become another user
         os.environ.update(setting.partition("=")[::2] for setting in script.environment)
         if script.interpreter:
             os.execv(script.interpreter[0], [*script.interpreter, script.path, *script.arguments])

@@ -29,12 +29,6 @@ _NUMBERS = {"sample", "samples", "workers", "seed", "error_at", "prefetch", "epo
 
 
 @dataclasses.dataclass(frozen=True)
-class Find:
-    signature: str
-    failure: Failure
-
-
-@dataclasses.dataclass(frozen=True)
 class Verdict:
     """On one run of one program under each loader."""
 
@@ -75,7 +69,11 @@ def _signatures(findings: Sequence[Finding]) -> dict[str, Finding]:
 
 class Comparer:
     def __init__(
-        self, runner: Runner, subject: Subject, hits: int, on_find: Callable[[Find], None]
+        self,
+        runner: Runner,
+        subject: Subject,
+        hits: int,
+        on_find: Callable[[Failure, list[str]], None],
     ) -> None:
         """A difference is confirmed once it has shown in ``hits`` more trials."""
         self.tally = Tally()
@@ -160,7 +158,7 @@ class Comparer:
             if failure := self._confirm(name, candidate, self._hits):
                 for other in _signatures(failure.trial.findings):
                     self._smallest[other].append(candidate)
-                self._on_find(Find(name, failure))
+                self._on_find(failure, [f"confirmed: {failure.hits} of {failure.trials}"])
                 return True
         return False
 
@@ -185,6 +183,5 @@ class Comparer:
             if tries >= _TRIES_PER_HIT * (len(showing) + 1):
                 return None
         history, findings = judged[runs.index(showing[0])]
-        first = _signatures(findings)[name]
-        trial = Trial(0, history, (first, *(other for other in findings if other is not first)))
+        trial = Trial(0, history, findings).led_by(_signatures(findings)[name])
         return Failure(self._subject, scenario, "safety", len(showing), tries, trial)
