@@ -105,15 +105,15 @@ def test_our_own_baseline_asks_for_the_best_in_every_scenario():
 
 
 @pytest.mark.usefixtures("shared_zygote")
-def test_regression_on_top_of_torch_is_confirmed_against_its_baseline(
+def test_regression_is_confirmed_where_the_baseline_lists_failures(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(
-        "import tempfile, torch\n"
+        "import tempfile, loaderproof\n"
         "def Loader(*args, **kwargs):\n"
         "    tempfile.mkdtemp()\n"
-        "    return torch.utils.data.DataLoader(*args, **kwargs)\n"
+        "    return loaderproof.DataLoader(*args, **kwargs)\n"
     )
     Path("b.toml").write_text(
         'format = "loaderproof-baseline"\nversion = 2\n[scenarios]\n'

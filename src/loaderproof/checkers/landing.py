@@ -13,7 +13,8 @@ def check(case: Case) -> Iterator[Finding]:
         yield Finding(Outcome.UNKNOWN, f"can't be injected here: {event.text}")
         return
     if schedule.pinpoint and schedule.pinpoint.site and not history.of(events.Hit):
-        yield Finding(Outcome.UNKNOWN, "the fault did not land")
+        place = f"{schedule.pinpoint.site} was not reached, or its code has changed"
+        yield Finding(Outcome.UNKNOWN, f"the fault did not land: {place}")
         return
     if schedule.pinpoint or (schedule.best_effort and history.of(events.Fault)):
         return
