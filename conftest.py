@@ -14,13 +14,20 @@ from loaderproof.linux import hugepages
 
 # Tests run side by side, where OpenMP's spinning threads make some ten times as slow.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+_QUICK_START = str(Path(__file__).parent / "fixtures/quick_start")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_QUICK_START, os.getenv("PYTHONPATH")]))
 multiprocessing.set_start_method("fork", force=True)  # which Python 3.14 no longer defaults to
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("fixtures.checks")
 
 
+def pytest_collection():
+    gc.disable()  # while the tests' imports run
+
+
 def pytest_collection_finish():
+    gc.enable()
     gc.freeze()  # or each collection, in hundreds of tests and their forks, would walk all of torch
     hugepages.collapse_heap()  # which halves the cost of each fork
 
@@ -50,8 +57,7 @@ def shared_zygote(monkeypatch, runner):
 @pytest.fixture
 def quick_interpreters(monkeypatch):
     """For tests in whose new interpreters it does not matter when garbage is collected."""
-    folder = Path(__file__).parent / "fixtures/quick_start"
-    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setenv("TESTS_COLLECT_RARELY", "1")
 
 
 @pytest.fixture

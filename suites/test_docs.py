@@ -33,6 +33,7 @@ def Loader(*args, **kwargs):
     os.open(os.devnull, os.O_RDONLY)  # a leak, so that there is a failure to report
     return loaderproof.DataLoader(*args, **kwargs)
 """
+FIRST_SCENARIOS = '"kill/worker-starting" = "recovered"\n"signal/job-stopped" = "recovered"\n'
 TRAINING = "import time\ntime.sleep(0.3)\n"
 
 
@@ -53,7 +54,7 @@ def project(tmp_path, monkeypatch):
     Path("train.py").write_text(TRAINING)
     Path("pyproject.toml").write_text(blocks(ROOT / "docs/gate.md", "toml")[0])
     baseline = blocks(ROOT / "docs/gate.md", "toml")[1]
-    Path("loaderproof-baseline.toml").write_text(baseline + '"kill/worker-starting" = "recovered"')
+    Path("loaderproof-baseline.toml").write_text(baseline + FIRST_SCENARIOS)
 
 
 @having("toml")
@@ -70,6 +71,7 @@ def test_toml(page, project):
 def test_python(page, project):
     Path("my_package.py").write_text("from loaderproof import DataLoader as Loader\n")
     scripts = [text for text in blocks(page, "python") if "def test_" not in text]
+    scripts = [text for text in scripts if "RECIPES" not in text]  # test_extension.py runs that one
     if not importlib.util.find_spec("lightning"):
         scripts = [text for text in scripts if "lightning" not in text]
     if scripts:

@@ -105,9 +105,7 @@ def test_our_own_baseline_asks_for_the_best_in_every_scenario():
 
 
 @pytest.mark.usefixtures("shared_zygote")
-def test_regression_is_confirmed_where_the_baseline_lists_failures(
-    tmp_path, monkeypatch, capsys
-):
+def test_regression_is_confirmed_where_the_baseline_lists_failures(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(
         "import tempfile, loaderproof\n"

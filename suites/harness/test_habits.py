@@ -1,6 +1,7 @@
 """Habits do what they say, blame no loader for a fault's own damage, and travel into scripts."""
 
 import dataclasses
+import os
 import re
 import sys
 
@@ -125,7 +126,11 @@ def _run_scripts(runner, tmp_path, *failures):
     scripts = []
     for number, failure in enumerate(failures):
         (path := tmp_path / f"repro{number}.py").write_text(standalone.write(failure))
-        scripts.append(Script(str(path), (), (sys.executable,), (f"PYTHONPATH={ROOT}",)))
+        scripts.append(
+            Script(
+                str(path), (), (sys.executable,), (f"PYTHONPATH={ROOT}:{os.environ['PYTHONPATH']}",)
+            )
+        )
     return runner.run_scripts(scripts, 2)
 
 

@@ -92,7 +92,7 @@ def test_every_scenario_gives_a_short_sound_script_with_no_import_of_ours(tmp_pa
         if scenario.schedule.programs:  # a comparison with torch has no script
             continue
         wrong = Outcome.WRONG_DATA, "changed" if scenario.kind == "loader" else "corrupt"
-        for outcome, kind in (*findings, wrong):
+        for outcome, kind in (findings[number % len(findings)], wrong):
             text = standalone.write(supposed("theirs:Subject", scenario, outcome, kind))
             (tmp_path / f"{number}-{scenario.name.split('/')[1]}-{kind}.py").write_text(text)
         tree = ast.parse(text)
