@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from loaderproof.loader.api import DataLoader
     from loaderproof.loader.install import install, uninstall
+    from loaderproof.loader.stateful import StatefulDataLoader
     from loaderproof.monitor.api import Monitor
 
-__all__ = ["DataLoader", "Monitor", "install", "uninstall"]
+__all__ = ["DataLoader", "Monitor", "StatefulDataLoader", "install", "uninstall"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "DataLoader": "loaderproof.loader.api",
     "Monitor": "loaderproof.monitor.api",
+    "StatefulDataLoader": "loaderproof.loader.stateful",
     "install": "loaderproof.loader.install",
     "uninstall": "loaderproof.loader.install",
 }

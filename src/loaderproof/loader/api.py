@@ -8,7 +8,7 @@ from torch.utils.data import Dataset
 
 from loaderproof import options
 from loaderproof.loader import hardening
-from loaderproof.loader.compat import StockLoader, T_co
+from loaderproof.loader.compat import StockLoader, T_co, drop_persistent_iterator
 from loaderproof.loader.stats import StatsAttribute
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class DataLoader(StockLoader[T_co]):
     def close(self) -> None:
         """End the workers of all this loader's iterators. Iterating again starts new ones."""
         hardening.close_iterators_of(self)
-        self._drop_persistent_iterator()
+        drop_persistent_iterator(self)
 
     def __enter__(self) -> "Self":
         return self

@@ -22,6 +22,7 @@ if sys.platform == "linux":
     try:
         from loaderproof.loader.compat import iterators, workers
         from loaderproof.loader.launch import contexts
+        from loaderproof.loader.saving import keeper
         from loaderproof.loader.trainer import iterator
     except (ImportError, AttributeError) as error:
         _import_error = error
@@ -53,6 +54,19 @@ def _obstacle_to(loader: DataLoader[Any]) -> str | None:
     if part := iterators.patched_part(has_workers=loader.num_workers > 0):
         return f"the program has replaced torch's {part}"
     return contexts.obstacle(loader) if loader.num_workers else None
+
+
+def obstacle(loader: DataLoader[Any]) -> str | None:
+    return _platform_obstacle() or _obstacle_to(loader)
+
+
+def keeper_of(loader: DataLoader[Any], *, drop_in: bool) -> "keeper.Keeper":
+    """What saves and resumes this loader."""
+    if reason := obstacle(loader):
+        raise RuntimeError(f"This {name_of(loader)} can't be saved or resumed: {reason}.")
+    if "_loaderproof_keeper" not in vars(loader):
+        vars(loader)["_loaderproof_keeper"] = keeper.Keeper(drop_in)
+    return vars(loader)["_loaderproof_keeper"]  # type: ignore[no-any-return]
 
 
 def _warn(message: str) -> None:

@@ -22,3 +22,4 @@ class Job:
     options: Options
     # The script was written for torch, so a StopIteration may be meant to end its epoch.
     drop_in: bool
+    saves: bool = False  # the loader has a state_dict

@@ -12,6 +12,10 @@ ITERATOR_FACTORY = "_get_iterator"
 T_co = TypeVar("T_co", covariant=True)
 
 
+def drop_persistent_iterator(loader: DataLoader[Any]) -> None:
+    loader._iterator = None
+
+
 class StockLoader(DataLoader[T_co]):
     """A subclass makes iterators in ``_make_iterator``, which is given torch's way to make one."""
 
@@ -19,6 +23,3 @@ class StockLoader(DataLoader[T_co]):
 
     def _get_iterator(self) -> Any:
         return self._make_iterator(super()._get_iterator)
-
-    def _drop_persistent_iterator(self) -> None:
-        self._iterator = None

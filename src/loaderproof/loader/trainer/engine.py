@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from torch.utils.data import DataLoader
 
@@ -19,7 +19,7 @@ from loaderproof.loader.job import Job
 from loaderproof.loader.launch import contexts
 from loaderproof.loader.stats import Stats, count_respawn, log
 from loaderproof.loader.trainer.deaths import Death, Trouble
-from loaderproof.loader.trainer.ledger import Ledger, Outcome, Task
+from loaderproof.loader.trainer.ledger import Bookmark, Ledger, Outcome, Task
 from loaderproof.loader.trainer.pinning import Pinnable, Pinner
 from loaderproof.loader.trainer.pool import Arrival, Pool, Worker
 from loaderproof.loader.trainer.recovery import Recovery
@@ -54,6 +54,15 @@ class ClosedError(RuntimeError):
     """The iterator's workers are gone, and it has not reached the end of its epoch."""
 
 
+class Progress(NamedTuple):
+    """How far the user has got."""
+
+    epoch: int  # of these workers
+    bookmark: Bookmark
+    undelivered: list[bytes]  # indices
+    is_finished: bool
+
+
 class Engine:
     def __init__(
         self, job: Job, loader: DataLoader[Any], pin: Callable[[Any], Any] | None, stats: Stats
@@ -82,19 +91,30 @@ class Engine:
         self._refilled_after = 0  # a task's number
         self._awaiting_replacement: set[int] = set()
         self._unchecked_seconds = 0.0
+        self._last_progress: Progress | None = None  # which outlasts the ledger's tasks
 
     @property
     def is_inherited(self) -> bool:
         return self._owner != os.getpid()
 
-    def begin_epoch(self, restart: Callable[[], tuple[Iterator[Any], int | None]]) -> None:
-        """``restart`` gives the epoch's sampler, and a DataPipe's seed."""
+    def begin_epoch(
+        self,
+        restart: Callable[[], tuple[Iterator[Any], int | None]],
+        stored: tuple[int, Bookmark] | None = None,
+    ) -> None:
+        """``restart`` gives the epoch's sampler, and a DataPipe's seed.
+
+        A new engine can be given the number of an epoch and a bookmark in it, to carry on from.
+        """
         with self.lock:
+            is_first = not self._epoch
             self._was_interrupted, self._epoch_state = True, _SAMPLING  # until this returns
             # As in torch, batches left from the last epoch are finished: they draw random numbers.
             self._run_until(lambda: not self.ledger.awaited_workers())
             self.ledger.begin_epoch()
-            self._epoch += 1
+            self._epoch, bookmark = stored or (self._epoch + 1, None)
+            if self._job.saves:
+                self.ledger.keep_bookmark(bookmark)
             self._transfer(self._start_workers, range(self._job.workers))
             self._sampler, seed = restart()
             self._seed, self._spares = seed if self._epoch > 1 else None, None
@@ -103,7 +123,7 @@ class Engine:
             self._epoch_state = _RUNNING
             if not self.pool.forks:  # torch's Process.start() also waits until they have the job
                 self._run_until(lambda: not self.pool.not_ready(), timed=False)
-            if self.pinner and self._epoch == 1:
+            if self.pinner and is_first:
                 self.pinner.start(self._look_ahead)
             elif self.pinner:
                 self.pinner.ring()
@@ -135,6 +155,15 @@ class Engine:
             self._transfer(self._order, self._draw())
             self._refilled_after, self._epoch_state = task.number, _RUNNING
         return task
+
+    def progress(self) -> Progress | None:
+        """None if indices may be missing. The caller holds the lock."""
+        if self._epoch_state is _SAMPLING or self.ledger.bookmark is None:
+            return None
+        if self._last_progress:
+            return self._last_progress
+        is_finished = self._epoch_state is _FINISHED
+        return Progress(self._epoch, *self.ledger.bookmark_at(self.delivered), is_finished)
 
     def _can_deliver(self) -> object:
         return self.ledger.offer(self.delivered) or not self.ledger.tasks
@@ -207,7 +236,7 @@ class Engine:
                 continue
             if self.closed:
                 self._refuse()
-            is_first = worker_id not in self.pool.latest
+            is_first = not (worker_id in self.pool.latest or self.ledger.lanes[worker_id].state)
             resume = None if is_first else self._recovery.instructions_for(worker_id, self._epoch)
             start = messages.Start(self._source, self.pool.use_slabs, resume)
             worker = self.pool.start(worker_id, start)
@@ -369,5 +398,6 @@ class Engine:
     def forget(self) -> None:
         """Let go of all shared memory that no batch of the user's needs."""
         self.closed = True
+        self._last_progress = self.progress()
         self.pool.forget()
         self.ledger.drop_tasks()

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from loaderproof.linux import counters
 from loaderproof.loader import interrupts
 from loaderproof.loader.compat import iterators
+from loaderproof.loader.job import Job
 from loaderproof.loader.stats import count_wait, record_replacements, stats_of
 from loaderproof.loader.trainer.engine import ClosedError, Engine
 from loaderproof.loader.trainer.ledger import Task
@@ -84,9 +85,8 @@ class InProcessIterator(iterators.StockInProcessIterator):
 
 class HardenedIterator(iterators.StockIterator):
     def __init__(self, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> None:
-        super().__init__(loader)
         self._drop_in, self._options, self._stats = drop_in, options, stats_of(loader)
-        job = iterators.describe_job(self, loader, options, drop_in=drop_in)
+        job = self._set_up(loader)
         self._engine = Engine(job, loader, self.pin_function(), self._stats)
         self.engine_view = EngineView(self._engine)
         self._recorded = 0  # the last task whose substitutes are in the stats
@@ -98,12 +98,19 @@ class HardenedIterator(iterators.StockIterator):
             self.end_workers()
             raise
 
+    def _set_up(self, loader: DataLoader[Any]) -> Job:
+        super().__init__(loader)
+        return iterators.describe_job(self, loader, self._options, drop_in=self._drop_in)
+
+    def _start_engine(self, loader: DataLoader[Any]) -> None:
+        self._engine.begin_epoch(functools.partial(self.restart_sampler, loader))
+
     def begin_epoch(self, loader: DataLoader[Any]) -> None:
         if self._engine.closed:  # a persistent iterator that was closed, or inherited by a fork
             HardenedIterator.__init__(self, loader, self._options, drop_in=self._drop_in)
             return
         began = time.perf_counter()
-        self._engine.begin_epoch(functools.partial(self.restart_sampler, loader))
+        self._start_engine(loader)
         count_wait(self._stats, time.perf_counter() - began)
 
     def end_workers(self) -> None:

@@ -78,6 +78,25 @@ class Lane:
     given_up: Lost | None = None
 
 
+@dataclasses.dataclass
+class Bookmark:
+    """Where the lanes stand as of the last batch that was delivered, for a ``state_dict``."""
+
+    states: list[State]
+    ended: list[bool]
+    turn: int = 0  # the worker whose batch is next
+
+    def pass_over(self, task: Task) -> None:
+        """Doing this twice for a task changes nothing."""
+        outcome, worker = task.outcome, task.worker
+        assert outcome is not None
+        if outcome.changes:
+            self.states[worker] |= outcome.changes
+        if outcome.ends_lane:
+            self.ended[worker] = True
+        self.turn = worker + 1
+
+
 class Ledger:
     def __init__(self, workers: int, prefetch: int, in_order: bool, source: type[Source]) -> None:
         self.lanes = [Lane(history=[] if source.replays_requests else None) for _ in range(workers)]
@@ -89,6 +108,7 @@ class Ledger:
         self.first_of_epoch = 1  # a task's number
         self._turn = 0
         self.offered: Task | None = None
+        self.bookmark: Bookmark | None = None
 
     @property
     def issued_in_epoch(self) -> int:
@@ -113,6 +133,24 @@ class Ledger:
         for lane in self.lanes:
             lane.undelivered = lane.deaths_in_a_row = lane.deadlocks = 0
             lane.ended, lane.given_up = False, None
+
+    def keep_bookmark(self, stored: Bookmark | None) -> None:
+        """For the epoch that has just begun, or that carries on from a stored bookmark."""
+        if stored:
+            self._turn = stored.turn
+            for lane, state, ended in zip(self.lanes, stored.states, stored.ended, strict=True):
+                lane.state, lane.ended, lane.history = dict(state), ended, None
+        states = [dict(lane.state) for lane in self.lanes]
+        self.bookmark = Bookmark(states, [lane.ended for lane in self.lanes], self._turn)
+
+    def bookmark_at(self, delivered: int) -> tuple[Bookmark, list[bytes]]:
+        """A copy of it, and the indices that have been drawn and not delivered."""
+        assert self.bookmark is not None
+        states, ended = [dict(state) for state in self.bookmark.states], list(self.bookmark.ended)
+        copy, tasks = Bookmark(states, ended, self.bookmark.turn), dict(self.tasks)
+        if task := tasks.pop(delivered, None):
+            copy.pass_over(task)
+        return copy, [task.request.indices for task in tasks.values()]
 
     def _next_in_turn(self) -> int:
         """With ``in_order=False``, workers that have enough to do are passed over."""
@@ -189,6 +227,8 @@ class Ledger:
         task = self.offered
         while task is None or task.number == delivered or (task.outcome and task.outcome.is_void):
             if task:
+                if self.bookmark:
+                    self.bookmark.pass_over(task)
                 self.tasks.pop(task.number, None)
                 self.offered = None
             for task in self.tasks.values():

@@ -45,6 +45,7 @@ class _Takeover:
     label: str = ""
     summary: str = ""  # of the death
     warning: str = ""  # not yet logged
+    opening: str = ""  # of a warning, where there was no death
     stack: str = ""
     waited: float = 0
     attempt: int = 0
@@ -146,6 +147,8 @@ class Recovery:
 
     def after_resuming(self, worker: Worker, ready: messages.Ready) -> Decision:
         restarted = _Takeover(worker.label, f"{worker.label} was restarted.")
+        if self._ledger.lanes[worker.id].state.get(messages.STORED):
+            restarted.summary = restarted.opening = f"{worker.label} was given a saved state."
         takeover = self._takeovers.setdefault(worker.id, restarted)
         if ready.verdict == messages.GIVE_UP:
             return Decision(give_up=f"{self._takeovers.pop(worker.id).summary} {ready.note}")
@@ -153,6 +156,8 @@ class Recovery:
             self._conclude(worker.id, ready.note)
         elif ready.verdict == messages.TRY_AGAIN:
             takeover.attempt += 1
+            if ready.note:
+                log.warning("%s %s", takeover.summary, ready.note)
         else:
             takeover.replays |= ready.verdict == messages.TRY_REPLAY
             takeover.interim_note = ready.note
@@ -161,7 +166,7 @@ class Recovery:
     def _conclude(self, worker_id: int, note: str) -> None:
         takeover = self._takeovers[worker_id]
         if note:
-            opening = takeover.warning or f"{takeover.label} has been replaced."
+            opening = takeover.warning or takeover.opening or f"{takeover.label} has been replaced."
             takeover.warning = f"{opening} {note}"
         self._warn(worker_id)
         del self._takeovers[worker_id]

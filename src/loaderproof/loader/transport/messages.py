@@ -12,6 +12,7 @@ BATCH, ERROR, END = range(3)  # what a parcel holds; at a stream's end, nothing
 RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, TRY_REPLAY, GIVE_UP = range(5)
 
 State = dict[str, bytes]  # a source's, as named pickles; each answer has those that changed
+STORED = "stored"  # an entry that is not empty while the state is as a state_dict gave it
 Region = bytes | tuple[int, int]  # the bytes themselves, or a slab and how much of it
 
 

@@ -25,7 +25,7 @@ from loaderproof.loader.worker.producing import Producer
 from loaderproof.loader.worker.random_state import RandomState
 from loaderproof.loader.worker.source import Source
 
-_CANARY, _FIRST_CANARY = "canary", "first canary"
+_CANARY, _FIRST_CANARY = CANARIES = "canary", "first canary"
 # The first batch can't show state that builds up in the dataset, so the second is one too.
 _FIRST_CANARIES = 2
 _BATCHES_PER_CANARY = 20

@@ -18,6 +18,7 @@ import torch
 from loaderproof.linux import crandom
 from loaderproof.loader.worker import reach
 
+GLOBALS = ("random", "numpy", "torch", "C")  # the others are named by the path to them
 _MT19937 = ctypes.c_char * (624 * 4 + 4)  # the key and the position
 
 
@@ -101,7 +102,10 @@ def _wrap(value: Any) -> _Generator:
 
 def _held_generators(*roots: Any) -> Iterator[tuple[str, _Generator]]:
     kinds = (random.Random, torch.Generator, np.random.RandomState, np.random.Generator)
+    shared = (random.random.__self__, np.random.random.__self__, torch.default_generator)  # type: ignore[attr-defined]
     for path, value in reach.find(kinds, *roots):
+        if any(value is generator for generator in shared):
+            continue
         is_on_device = isinstance(value, torch.Generator) and value.device.type != "cpu"
         if not (is_on_device or isinstance(value, random.SystemRandom)):
             yield path, _wrap(value)

@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import torch
 import xxhash
 
 from loaderproof.loader.compat import workers as compat
@@ -23,12 +22,14 @@ from loaderproof.loader.transport import exceptions, messages
 from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 from loaderproof.loader.worker import collating
 from loaderproof.loader.worker.budget import Budget
+from loaderproof.loader.worker.holders import is_stateful
 from loaderproof.loader.worker.producing import END, EndOfStream, Producer, Product
 from loaderproof.loader.worker.random_state import RandomState
 from loaderproof.loader.worker.source import Source
 
 _CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
 _SNAPSHOT_SHARE = 0.05
+AT_START = "random at the lap's start"
 
 _FROM_STATE = (
     "Its stream was resumed from the dataset's state_dict, and the batches since that state came "
@@ -58,10 +59,12 @@ _UNVERIFIABLE = (
     "and load_state_dict, or pass restart_streams=True to start that worker's stream again."
 )
 
-_Plan = tuple[Callable[[], bool], str]  # a way to resume, and what the user must be told of it
+VERIFIED = (_FROM_STATE, _REPLAYED, _LAST_LAP_REPLAYED)
+
+Plan = tuple[Callable[[], bool], str]  # a way to resume, and what the user must be told of it
 
 
-class _Lap(NamedTuple):
+class Lap(NamedTuple):
     epoch: int
     seed: int | None
     samples: int = 0
@@ -70,16 +73,24 @@ class _Lap(NamedTuple):
     digest: int = 0
 
 
-class _Snapshot(NamedTuple):
+class Snapshot(NamedTuple):
     number: int  # of the lap
-    lap: _Lap
+    lap: Lap
     random: messages.State
     states: bytes  # the dataset's and its iterator's, pickled
 
 
-def _is_stateful(value: object) -> bool:
-    has_both = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
-    return has_both and not isinstance(value, torch.nn.Module)  # its state is only weights
+def laps_in(state: messages.State) -> list[Lap]:
+    laps: list[Lap] = []
+    while record := state.get(f"lap {len(laps)}"):
+        laps.append(Lap(*pickle.loads(record)))
+    return laps
+
+
+def snapshots_in(state: messages.State) -> list[Snapshot]:
+    """The older first."""
+    saved = [pickle.loads(value) for name, value in state.items() if name.startswith("snapshot ")]
+    return sorted(saved, key=lambda snapshot: (snapshot.number, snapshot.lap))
 
 
 class StreamSource(Source):
@@ -100,9 +111,9 @@ class StreamSource(Source):
         self._number = -1
         self._snapshots = 0
         self._snapshot_budget = Budget(_SNAPSHOT_SHARE, free_seconds=_CHEAP_SNAPSHOT_SECONDS)
-        self._begin(_Lap(epoch=-1, seed=None))
+        self._begin(Lap(epoch=-1, seed=None))
 
-    def _begin(self, lap: _Lap) -> None:
+    def _begin(self, lap: Lap) -> None:
         self._lap = lap
         self._iterator: Iterator[Any] | None = None
         self._exhausted = self._ended = False
@@ -149,7 +160,7 @@ class StreamSource(Source):
         digest = xxhash.xxh3_64_intdigest(product.digest.to_bytes(8, "big"), lap.digest)
         first = lap.first_digest if lap.batches else digest
         samples, self._fetched = lap.samples + self._fetched, 0
-        self._lap = _Lap(lap.epoch, lap.seed, samples, lap.batches + 1, first, digest)
+        self._lap = Lap(lap.epoch, lap.seed, samples, lap.batches + 1, first, digest)
         self._ended = product.kind == messages.END
 
     def _random_state(self) -> messages.State:
@@ -160,9 +171,9 @@ class StreamSource(Source):
         changes = {}
         if request.epoch != self._lap.epoch:
             self._number += 1
-            self._begin(_Lap(request.epoch, request.seed))
+            self._begin(Lap(request.epoch, request.seed))
             self._random.search()
-            changes["random at the lap's start"] = pickle.dumps(self._random_state())
+            changes[AT_START] = pickle.dumps(self._random_state())
         if self._ended:
             return END.kind, END.parcel, {}, []
         product = self._producer.produce(self._fetch, digest=True)
@@ -178,20 +189,18 @@ class StreamSource(Source):
         holders: list[Any] = [dataset, None if self._iterator is dataset else self._iterator]
         # At its end, a dataset may already have reset itself for the next epoch.
         is_due = not self._exhausted and self._snapshot_budget.is_due()
-        if not is_due or not any(map(_is_stateful, holders)):
+        if not is_due or not any(map(is_stateful, holders)):
             return None
         snapshot = None
         with contextlib.suppress(Exception):  # then the stream is replayed instead
-            states = [(holder.state_dict(),) if _is_stateful(holder) else () for holder in holders]
+            states = [(holder.state_dict(),) if is_stateful(holder) else () for holder in holders]
             frozen = pickle.dumps(states)
-            snapshot = pickle.dumps(
-                _Snapshot(self._number, self._lap, self._random_state(), frozen)
-            )
+            snapshot = pickle.dumps(Snapshot(self._number, self._lap, self._random_state(), frozen))
         if self._lap.batches > 1:
             self._snapshot_budget.spend(began)
         return snapshot
 
-    def _run_up_to(self, goal: _Lap, *, verify: bool = True) -> bool:
+    def _run_up_to(self, goal: Lap, *, verify: bool = True) -> bool:
         while self._lap.batches < goal.batches:
             self._count(self._producer.remake(self._fetch))
             if verify and self._lap.first_digest != goal.first_digest:
@@ -199,15 +208,15 @@ class StreamSource(Source):
         is_same, self._lap = self._lap.digest == goal.digest, goal
         return is_same or not verify
 
-    def _replay(self, laps: list[_Lap], random_state: messages.State) -> bool:
+    def _replay(self, laps: list[Lap], random_state: messages.State) -> bool:
         self._random.restore(random_state)
         for lap in laps:
-            self._begin(_Lap(lap.epoch, lap.seed))
+            self._begin(Lap(lap.epoch, lap.seed))
             if not self._run_up_to(lap):
                 return False
         return True
 
-    def _load(self, snapshot: _Snapshot, goal: _Lap, *, verify: bool) -> bool:
+    def _load(self, snapshot: Snapshot, goal: Lap, *, verify: bool) -> bool:
         self._begin(snapshot.lap)
         try:
             of_dataset, of_iterator = pickle.loads(snapshot.states)
@@ -225,14 +234,13 @@ class StreamSource(Source):
         self._random.restore(random_state)  # or it would draw what its first epoch drew
         return True
 
-    def _plans(self, resume: messages.Resume, laps: list[_Lap]) -> list[_Plan]:
+    def _plans(self, resume: messages.Resume, laps: list[Lap]) -> list[Plan]:
         """The ways to resume, the most exact and quickest first."""
         last, plan = laps[-1], functools.partial
-        at_start = pickle.loads(resume.state["random at the lap's start"])
-        saved = [pickle.loads(v) for k, v in resume.state.items() if k.startswith("snapshot ")]
-        snapshots = sorted((s for s in saved if s.number == self._number), key=lambda s: s.lap)
+        at_start = pickle.loads(resume.state[AT_START])
+        snapshots = [s for s in snapshots_in(resume.state) if s.number == self._number]
         checkable = [s for s in snapshots if s.lap.batches < last.batches]
-        plans: list[_Plan] = [
+        plans: list[Plan] = [
             (plan(self._load, s, last, verify=True), _FROM_STATE) for s in checkable[-1:]
         ]
         caveat = _LAST_LAP_REPLAYED if len(laps) > 1 else _REPLAYED
@@ -247,10 +255,7 @@ class StreamSource(Source):
         return plans
 
     def resume(self, resume: messages.Resume) -> messages.Ready:
-        laps: list[_Lap] = []
-        while record := resume.state.get(f"lap {len(laps)}"):
-            laps.append(_Lap(*pickle.loads(record)))
-        if not laps:
+        if not (laps := laps_in(resume.state)):
             return messages.Ready(
                 messages.RESUMED, "It had delivered nothing, so its stream starts again."
             )

@@ -1,0 +1,192 @@
+"""A loader's ``state_dict`` and ``load_state_dict``, and the iterators that go with them.
+
+A state from between two epochs takes effect as it is loaded, so that the script can still call
+``set_epoch``. One from within an epoch takes effect in the next ``iter``.
+"""
+
+import copy
+import time
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from loaderproof.loader import compat
+from loaderproof.loader.saving import envelope, fitting, order, plain, runs
+from loaderproof.loader.saving.state import State, refuse, warn
+from loaderproof.loader.saving.surroundings import Frozen, Surroundings, freeze, is_of_order, thaw
+from loaderproof.loader.saving.track import DiffersError, Track
+from loaderproof.loader.worker import holders
+from loaderproof.loader.worker.budget import Budget
+from loaderproof.options import Options
+
+_NOT_RESTORED = (
+    "Each epoch's seeds come from torch's global generator, which is not as it was when the state "
+    "was saved, so later epochs will differ. Restore it with torch.set_rng_state, or give the "
+    "loader a generator of its own."
+)
+
+
+def _trainers_digest() -> int:
+    return plain.digest(torch.get_rng_state())
+
+
+class Keeper:
+    def __init__(self, drop_in: bool) -> None:
+        self._drop_in = drop_in
+        self._around: Surroundings | None = None
+        self._run: runs.Run | None = None
+        self._loaded: State | None = None
+        self._unfound: Frozen = {}  # generators that the dataset has yet to make
+        self._was_restored = False  # torch's global generator, when the state was loaded
+        self._searches = Budget(share=0.02, free_seconds=0.001)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the loader has no iterator."""
+        return vars(self) | {"_around": None, "_run": None}
+
+    @property
+    def is_new(self) -> bool:
+        return not (self._run or self._loaded)
+
+    def _surroundings(self, loader: DataLoader[Any]) -> Surroundings:
+        if not (self._around and self._around.are_of(loader)):
+            self._around = Surroundings(loader)
+            self._around.search()
+        return self._around
+
+    def blank_state(self, loader: DataLoader[Any]) -> State:
+        settings, is_persistent = order.settings_of(loader), fitting.is_persistent(loader)
+        return State(settings, loader.num_workers, is_persistent, *order.share_of(loader))
+
+    def save(self, loader: DataLoader[Any]) -> dict[str, Any]:
+        around = self._surroundings(loader)
+        if self._loaded and not self._loaded.is_finished:
+            return envelope.pack(self._loaded)
+        if self._searches.is_due():
+            began = time.monotonic()
+            around.search()
+            self._searches.spend(began)
+        if self._loaded:
+            state = copy.copy(self._loaded)
+        else:
+            state = self.blank_state(loader)
+            state.is_in_order = loader.in_order or not loader.num_workers
+            if self._run:
+                self._run.describe(state)
+                self._note_trainer(state, loader)
+        unfound = self._run.unfound if self._run else self._unfound
+        state.generators, state.epochs = thaw(around.read_held() | unfound), around.epochs()
+        if state.is_finished:
+            self._trim(state, around)
+        return envelope.pack(state)
+
+    def _note_trainer(self, state: State, loader: DataLoader[Any]) -> None:
+        if self._drop_in or loader.generator is not None:
+            return
+        samplers = self._surroundings(loader).samplers
+        shuffles = any(getattr(sampler, "generator", ...) is None for sampler in samplers)
+        is_map = not isinstance(loader.dataset, IterableDataset)
+        if shuffles or (is_map and state.draws and state.workers and not state.is_persistent):
+            state.trainer = _trainers_digest()
+
+    def _trim(self, state: State, around: Surroundings) -> None:
+        """Leave out what the next epoch does not depend on."""
+        state.undelivered, state.ended, state.turn, state.dealt = [], [], 0, 0
+        if state.workers and not state.is_persistent:
+            state.lanes = []
+        if not state.track:
+            return
+        if isinstance(around.dataset, IterableDataset):
+            if not (state.track["hooks"] or set(around.counters()[-1]) - {"epoch"}):
+                state.track = None
+        elif order.is_torchs(around.samplers):
+            state.track = None
+
+    def load(self, loader: DataLoader[Any], stored: Any) -> None:
+        state = None if stored == {} else envelope.unpack(stored)  # torchdata takes {} too
+        self.take_up(loader, state and fitting.fit(state, loader, drop_in=self._drop_in))
+
+    def take_up(self, loader: DataLoader[Any], state: State | None) -> None:
+        compat.drop_persistent_iterator(loader)
+        self._run, self._loaded, self._unfound = None, None, {}
+        if state is None:
+            return
+        around = self._surroundings(loader)
+        self._was_restored = state.trainer in (None, _trainers_digest())
+        self._unfound = around.write(freeze(state.generators))
+        if state.is_finished:
+            self._take_up_finished(loader, state)
+        self._loaded = state
+
+    def _take_up_finished(self, loader: DataLoader[Any], state: State) -> None:
+        around = self._surroundings(loader)
+        # The script may have called set_epoch for the coming epoch already.
+        epochs = [
+            (hasattr(part, "set_epoch") and own) or saved
+            for part, own, saved in zip(around.parts, around.epochs(), state.epochs, strict=False)
+        ]
+        if state.track:
+            is_stream = isinstance(loader.dataset, IterableDataset)
+            track = (
+                runs.stream_track(loader, around) if is_stream else order.Order(around).new_track()
+            )
+            try:
+                problem = track.resume(state.track)
+            except DiffersError:
+                problem = (
+                    f"The {'stream' if is_stream else 'sampler'} gave something else when its last "
+                    "epoch was replayed, so later epochs may differ. Give it state_dict and "
+                    "load_state_dict."
+                )
+            if problem:
+                warn(problem)
+        around.set_epochs(epochs)
+        self._restore_dataset(state, around)
+
+    def _restore_dataset(self, state: State, around: Surroundings) -> None:
+        if not state.workers and state.lanes and "dataset" in state.lanes[0]:
+            around.dataset.load_state_dict(copy.deepcopy(state.lanes[0]["dataset"]))
+        self._unfound = around.write(freeze(state.generators))
+
+    def _resume(self, track: Track, state: State, options: Options) -> None:
+        assert state.track is not None
+        try:
+            if problem := track.resume(state.track):
+                warn(problem)
+        except DiffersError as error:
+            is_stream = state.settings["kind of dataset"] == "iterable"
+            refuse(str(error), drop_in=self._drop_in or (is_stream and options.restart_streams))
+        track.backlog.extend(state.undelivered)
+
+    def iterator(self, loader: DataLoader[Any], options: Options) -> Any:
+        state, around, drop_in = self._loaded, self._surroundings(loader), self._drop_in
+        if state and not self._was_restored and state.trainer != _trainers_digest():
+            warn(_NOT_RESTORED)
+        within = state if state and not state.is_finished else None
+        keeps_workers = state and state.is_persistent and state.is_begun
+        stored = state if keeps_workers and fitting.is_persistent(loader) else within
+        run = (runs.WorkersRun if loader.num_workers else runs.InProcessRun)(loader, around, stored)
+        if within:
+            around.set_epochs(within.epochs)
+            around.write(freeze(within.generators))
+            if run.order is not None:
+                self._resume(run.order.new_track(within.dealt), within, options)
+                self._restore_dataset(within, around)
+        iterator: Any
+        if isinstance(run, runs.WorkersRun):
+            loader.check_worker_number_rationality()
+            iterator = runs.WorkersIterator(loader, options, run, drop_in=drop_in)
+        else:
+            assert isinstance(run, runs.InProcessRun)
+            iterator = runs.InProcessIterator(loader, options, run, drop_in=drop_in)
+            if within and run.stream:
+                self._resume(run.stream, within, options)
+                self._restore_dataset(within, around)
+        if unfound := {n: s for n, s in self._unfound.items() if not is_of_order(n)}:
+            if loader.num_workers or run.is_stream:
+                holders.warn_of_lost_generator()
+            else:
+                run.unfound = unfound
+        self._run, self._loaded, self._unfound = run, None, {}
+        return iterator
