@@ -16,6 +16,7 @@ from loaderproof.options import Options
 
 _log = logging.getLogger("loaderproof")
 _NOT_THE_USERS = ("loaderproof.", "torch.")
+left_unhardened: dict[str, None] = {}  # each class with the reason, in order
 _import_error: Exception | None = None
 if sys.platform == "linux":
     # Now and not on first use, when the trainer may have given up its privileges.
@@ -88,6 +89,7 @@ def name_of(loader: DataLoader[Any]) -> str:
 def warn_once(loader: DataLoader[Any], reason: str) -> None:
     if not vars(loader).get("_loaderproof_warned"):
         vars(loader)["_loaderproof_warned"] = True
+        left_unhardened[f"{name_of(loader)} ({reason})"] = None
         _warn(f"This {name_of(loader)} is not hardened: {reason}.")
 
 

@@ -6,6 +6,7 @@ build a stock loader of their own, and modules that are already imported hold th
 
 import contextlib
 import functools
+import sys
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -28,12 +29,15 @@ def _patch(kind: type, name: str, value: object) -> None:
 def install(**options: Any) -> None:
     """Harden every torch DataLoader in this process, from the next iterator that it makes.
 
+    That includes torchdata's StatefulDataLoader, which then saves and resumes as ours does.
+
     The options are those that ``loaderproof.DataLoader`` adds. A second call replaces them.
     """
     chosen = Options.named(options)
     if not hardening.check_platform("No DataLoader is hardened"):
         return
-    from loaderproof.loader.compat import iterators
+    from loaderproof.loader import takeover
+    from loaderproof.loader.compat import iterators, torchdatas
 
     uninstall()
     stock_init = iterators.AnyIterator.__init__
@@ -48,6 +52,19 @@ def install(**options: Any) -> None:
             hardening.warn_once(loader, "it has an iterator of its own")
         stock_init(iterator, loader, *args, **kwargs)
 
+    def take_over(kind: type) -> None:
+        for name, method in takeover.methods_for(kind, chosen).items():
+            _patch(kind, name, method)
+
+    def init_subclass(kind: type, /, **settings: Any) -> None:
+        super(DataLoader, kind).__init_subclass__(**settings)  # type: ignore[misc]
+        if (kind.__module__, kind.__name__) == (torchdatas.MODULE, torchdatas.CLASS):
+            take_over(kind)
+
+    # torchdata may be imported later, or never.
+    if imported := getattr(sys.modules.get(torchdatas.MODULE), torchdatas.CLASS, None):
+        take_over(imported)
+    _patch(DataLoader, "__init_subclass__", classmethod(init_subclass))
     _patch(DataLoader, compat.ITERATOR_FACTORY, get_iterator)
     _patch(DataLoader, "stats", StatsAttribute())
     _patch(iterators.AnyIterator, "__init__", init_iterator)

@@ -40,6 +40,7 @@ def _import_loaderproof() -> Any:
 
 
 def _install(text: str) -> None:
+    import importlib
     import json
     import logging
     import warnings
@@ -47,6 +48,7 @@ def _install(text: str) -> None:
     try:
         settings = json.loads(text)
         _import_loaderproof().install(**settings["options"])
+        importlib.import_module("loaderproof.loader.unhardened").report_at_exit()
     except Exception as error:
         message = f"loaderproof can't harden DataLoaders in {sys.executable}: {error!r}"
         try:

@@ -12,7 +12,8 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from loaderproof.loader import compat
-from loaderproof.loader.saving import envelope, fitting, order, plain, runs
+from loaderproof.loader.compat import torchdatas
+from loaderproof.loader.saving import callers, conversion, envelope, fitting, order, plain, runs
 from loaderproof.loader.saving.state import State, refuse, warn
 from loaderproof.loader.saving.surroundings import Frozen, Surroundings, freeze, is_of_order, thaw
 from loaderproof.loader.saving.track import DiffersError, Track
@@ -39,6 +40,8 @@ class Keeper:
         self._loaded: State | None = None
         self._unfound: Frozen = {}  # generators that the dataset has yet to make
         self._was_restored = False  # torch's global generator, when the state was loaded
+        self._torchdatas: Any = None  # what the loaded state was made from, if it was not ours
+        self._skipped = 0  # batches that such a state does not account for
         self._searches = Budget(share=0.02, free_seconds=0.001)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -55,12 +58,14 @@ class Keeper:
             self._around.search()
         return self._around
 
-    def blank_state(self, loader: DataLoader[Any]) -> State:
+    def _blank_state(self, loader: DataLoader[Any]) -> State:
         settings, is_persistent = order.settings_of(loader), fitting.is_persistent(loader)
         return State(settings, loader.num_workers, is_persistent, *order.share_of(loader))
 
     def save(self, loader: DataLoader[Any]) -> dict[str, Any]:
         around = self._surroundings(loader)
+        if self._loaded and self._torchdatas:
+            return dict(self._torchdatas)
         if self._loaded and not self._loaded.is_finished:
             return envelope.pack(self._loaded)
         if self._searches.is_due():
@@ -70,13 +75,19 @@ class Keeper:
         if self._loaded:
             state = copy.copy(self._loaded)
         else:
-            state = self.blank_state(loader)
+            state = self._blank_state(loader)
             state.is_in_order = loader.in_order or not loader.num_workers
             if self._run:
                 self._run.describe(state)
                 self._note_trainer(state, loader)
         unfound = self._run.unfound if self._run else self._unfound
         state.generators, state.epochs = thaw(around.read_held() | unfound), around.epochs()
+        if (epoch := callers.next_epoch_of_lightning()) is not None:
+            # It calls set_epoch only after its first ``iter``, when indices have been drawn.
+            state.is_finished = True
+            for position, sampler in enumerate(around.samplers):
+                if hasattr(sampler, "set_epoch"):
+                    state.epochs[position] = epoch
         if state.is_finished:
             self._trim(state, around)
         return envelope.pack(state)
@@ -104,10 +115,16 @@ class Keeper:
             state.track = None
 
     def load(self, loader: DataLoader[Any], stored: Any) -> None:
-        state = None if stored == {} else envelope.unpack(stored)  # torchdata takes {} too
-        self.take_up(loader, state and fitting.fit(state, loader, drop_in=self._drop_in))
+        is_theirs, skipped = self._drop_in and torchdatas.is_stored_by_torchdata(stored), 0
+        if is_theirs:
+            state: State | None = (converted := self._blank_state(loader))
+            skipped = conversion.convert(stored, converted, loader)
+        else:  # torchdata takes {} as no state
+            state = None if isinstance(stored, dict) and not stored else envelope.unpack(stored)
+        self._take_up(loader, state and fitting.fit(state, loader, drop_in=self._drop_in))
+        self._torchdatas, self._skipped = stored if is_theirs else None, skipped
 
-    def take_up(self, loader: DataLoader[Any], state: State | None) -> None:
+    def _take_up(self, loader: DataLoader[Any], state: State | None) -> None:
         compat.drop_persistent_iterator(loader)
         self._run, self._loaded, self._unfound = None, None, {}
         if state is None:
@@ -160,6 +177,8 @@ class Keeper:
         track.backlog.extend(state.undelivered)
 
     def iterator(self, loader: DataLoader[Any], options: Options) -> Any:
+        if self.is_new and envelope.is_ours(left := callers.state_left_by_lightning(loader)):
+            self.load(loader, left)
         state, around, drop_in = self._loaded, self._surroundings(loader), self._drop_in
         if state and not self._was_restored and state.trainer != _trainers_digest():
             warn(_NOT_RESTORED)
@@ -189,4 +208,7 @@ class Keeper:
             else:
                 run.unfound = unfound
         self._run, self._loaded, self._unfound = run, None, {}
+        skipped, self._skipped = self._skipped, 0
+        for _ in range(skipped):
+            next(iterator, None)
         return iterator

@@ -12,6 +12,7 @@ import itertools
 import math
 import pickle
 import time
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from loaderproof.loader.worker.holders import is_stateful
 
 _MARKS_SHARE = 0.01  # of the time
 _SEEKABLE: tuple[type, ...] = (type(iter(range(0))), type(iter([])))
+_BUILT_IN = (types.GeneratorType, *_SEEKABLE)
 
 Mark = dict[str, Any]
 Hooks = list[list[Any]]  # the source's state and its iterator's, each in a list that may be empty
@@ -40,6 +42,11 @@ _DIFFERENT = (
     "is another {0}, or it has state or randomness that only a state_dict and load_state_dict of "
     "its own can save."
 )
+
+
+def _items_of(iterator: Any) -> Any:
+    """``islice`` calls ``iter``, which would rewind a dataset that is its own iterator."""
+    return iterator if type(iterator) in _BUILT_IN else map(next, itertools.repeat(iterator))
 
 
 class DiffersError(Exception):
@@ -111,7 +118,7 @@ class Track:
         if self._is_spent:
             raise StopIteration
         if size := self._size:
-            item = list(itertools.islice(self._iterator, size))
+            item = list(itertools.islice(_items_of(self._iterator), size))
             if len(item) < size:
                 self._is_spent = True
                 if self._course.drop_last or not item:
@@ -234,7 +241,7 @@ class Track:
                 self._iterator = iter(sequence)
                 self._iterator.__setstate__(sum(filter(None, position)) + count)
             else:
-                next(itertools.islice(self._iterator, count, count), None)
+                next(itertools.islice(_items_of(self._iterator), count, count), None)
         self.steps = max(self.steps, steps)
 
     def _go_back(self, mark: Mark, held: dict[str, bytes], hooks: Hooks | None) -> bool:
@@ -297,6 +304,15 @@ class Track:
                 return True
         return False
 
+    def _trust(self, saved: dict[str, Any]) -> None:
+        """There is no mark: the track had not been opened, or torchdata stored it."""
+        if saved["hooks"]:
+            self.load(saved["hooks"], saved["steps"])
+        elif saved["steps"] or self._collate:
+            self._open_anew()
+            self.run_to(saved["steps"])
+        self._is_spent |= saved["is_spent"]
+
     def resume(self, saved: dict[str, Any]) -> str:
         """Go to where the saved track was. Returns a warning, if there is cause for one."""
         around, name = self._around, self._course.name
@@ -310,7 +326,8 @@ class Track:
                 mark = mark | {"random": known | freeze(mark["random"]), "hooks": frozen}
                 setattr(self, f"_{key}", mark)
         self._last_digest = saved["last"]
-        if not (saved["start"] or saved["hooks"]):  # it had not been opened
+        if not (saved["start"] or saved["latest"]):
+            self._trust(saved)
             return ""
         with around.globals_kept():
             if hooks and not (saved["steps"] and (saved["first"] or saved["latest"])):

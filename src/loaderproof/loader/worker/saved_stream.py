@@ -59,6 +59,13 @@ class SavedStreamSource(StreamSource):
         }
 
     @staticmethod
+    def starting_from(hooks: list[list[Any]]) -> dict[str, Any]:
+        """A plain state of which only the dataset's own part is known."""
+        lap = Lap(epoch=1, seed=None)._asdict()
+        snapshot = {"number": 0, "lap": lap, "random": {}, "hooks": hooks}
+        return {"laps": [lap], "random": {}, "snapshots": [snapshot]}
+
+    @staticmethod
     def from_plain(plain: dict[str, Any]) -> messages.State:
         if not plain["laps"]:
             return {}
@@ -110,6 +117,8 @@ class SavedStreamSource(StreamSource):
         ]
         if usable and (usable[-1].number < self._number or not last.batches):
             plans.insert(0, (functools.partial(self._run_on_from, usable[-1], laps), ""))
+            if not last.batches:  # a replay would have nothing to be compared with
+                return plans[:1]
         if self._is_stored and self._job.drop_in:  # the script would have gone on without us
             at_start = pickle.loads(resume.state[AT_START])
             plans.append((functools.partial(self._count_off, last, at_start), _COUNTED))
