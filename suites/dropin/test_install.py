@@ -60,13 +60,18 @@ def test_bad_option_is_named_and_installs_nothing(options, kind, text):
 
 def test_loader_with_an_engine_of_its_own_gets_one_warning():
     stateful = pytest.importorskip("torchdata.stateful_dataloader", reason="no torchdata here")
+
+    class Own(stateful.StatefulDataLoader):
+        def _get_iterator(self):
+            return super()._get_iterator()
+
     loaderproof.install()
-    loader = stateful.StatefulDataLoader(torch.arange(3), num_workers=1)
+    loader = Own(torch.arange(3), num_workers=1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert len(list(loader) + list(loader)) == 6
     (warning,) = [str(w.message) for w in caught if w.category is RuntimeWarning]
-    assert "StatefulDataLoader is not hardened" in warning
+    assert "Own is not hardened" in warning
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from loaderproof.loader.worker.saved_stream import SavedStreamSource
 
 
 def _track(hooks: torchdatas.Hooks, steps: int, is_spent: bool = False) -> dict[str, Any]:
-    unknown = dict.fromkeys(["last", "start", "first", "latest"])
+    unknown = dict.fromkeys(["last", "start", "first", "latest"]) | {"is_open": True}
     return unknown | {"steps": steps, "is_spent": is_spent, "hooks": hooks if any(hooks) else None}
 
 

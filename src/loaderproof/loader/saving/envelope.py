@@ -44,11 +44,9 @@ def _open(sealed: Any) -> State:
 
 
 def pack(state: State) -> dict[str, Any]:
-    return {
-        _VERSION: VERSION,
-        _COMMON: _seal(dataclasses.replace(state, lanes=[])),
-        f"{_RANK}{rank_and_ranks()[0]}": _seal(state),
-    }
+    own = _seal(state)
+    common = _seal(dataclasses.replace(state, lanes=[])) if state.lanes else own
+    return {_VERSION: VERSION, _COMMON: common, f"{_RANK}{rank_and_ranks()[0]}": own}
 
 
 def unpack(stored: Any) -> State:

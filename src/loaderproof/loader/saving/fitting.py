@@ -25,15 +25,18 @@ def _check_settings(state: State, loader: DataLoader[Any], drop_in: bool) -> Non
             refuse(problem, drop_in=drop_in and name != "kind of dataset")
 
 
+def _new_seeds(state: State, rank: int) -> list[Any]:
+    """With the old one, new workers would draw what the epoch's first batches drew."""
+    steps = state.track["steps"] if state.track else 0
+    return [plain.digest([state.seeds[0], state.laps, steps, rank]) >> 2, *state.seeds[1:]]
+
+
 def _without_lanes(state: State, change: str, rank: int) -> State:
-    """New workers get a new seed, or they would draw what the epoch's first batches drew."""
     if state.draws:
         warn(f"{change} The order of the samples is kept, but random draws in them will differ.")
     if any("dataset" in lane for lane in state.lanes):
         warn(f"{change} The dataset's own state can't be carried over, and starts afresh.")
-    steps = state.track["steps"] if state.track else 0
-    seed = plain.digest([state.seeds[0], state.laps, steps, rank]) >> 2
-    return dataclasses.replace(state, seeds=[seed, *state.seeds[1:]], lanes=[], ended=[], turn=0)
+    return dataclasses.replace(state, seeds=_new_seeds(state, rank), lanes=[], ended=[], turn=0)
 
 
 def _for_another_rank(state: State, loader: DataLoader[Any], drop_in: bool) -> State:
@@ -45,8 +48,11 @@ def _for_another_rank(state: State, loader: DataLoader[Any], drop_in: bool) -> S
     )
     generators = {name: s for name, s in state.generators.items() if is_of_order(name)}
     if isinstance(loader.dataset, IterableDataset):
-        if state.is_finished and not state.lanes and not state.track:
-            return dataclasses.replace(state, generators={})
+        if state.is_finished:
+            if state.lanes or state.track or state.generators:
+                warn(f"{change} Its stream's state is left out, so later epochs may differ.")
+            seeds = _new_seeds(state, rank)
+            return dataclasses.replace(state, generators={}, lanes=[], track=None, seeds=seeds)
         refuse(f"{change} A stream's place holds for one rank alone. {_OWN_STATE}", drop_in=drop_in)
         return state
     state = dataclasses.replace(_without_lanes(state, change, rank), generators=generators)

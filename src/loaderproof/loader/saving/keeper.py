@@ -32,6 +32,22 @@ def _trainers_digest() -> int:
     return plain.digest(torch.get_rng_state())
 
 
+def _check_epochs(around: Surroundings, saved: list[int | None]) -> None:
+    for part, asked, unfinished in zip(around.parts, around.epochs(), saved, strict=False):
+        if (
+            hasattr(part, "set_epoch")
+            and asked is not None
+            and unfinished is not None
+            and asked > unfinished
+        ):
+            warn(
+                f"set_epoch({asked}) was called, but the state is from within epoch {unfinished}, "
+                "so this iterator gives the rest of that, which may be empty. Start with that "
+                "epoch, or save after its loop has ended."
+            )
+            return
+
+
 class Keeper:
     def __init__(self, drop_in: bool) -> None:
         self._drop_in = drop_in
@@ -72,17 +88,18 @@ class Keeper:
             began = time.monotonic()
             around.search()
             self._searches.spend(began)
+        epoch = callers.next_epoch_of_lightning()
         if self._loaded:
             state = copy.copy(self._loaded)
         else:
             state = self._blank_state(loader)
             state.is_in_order = loader.in_order or not loader.num_workers
             if self._run:
-                self._run.describe(state)
+                self._run.describe(state, is_over=epoch is not None)
                 self._note_trainer(state, loader)
         unfound = self._run.unfound if self._run else self._unfound
         state.generators, state.epochs = thaw(around.read_held() | unfound), around.epochs()
-        if (epoch := callers.next_epoch_of_lightning()) is not None:
+        if epoch is not None:
             # It calls set_epoch only after its first ``iter``, when indices have been drawn.
             state.is_finished = True
             for position, sampler in enumerate(around.samplers):
@@ -149,7 +166,9 @@ class Keeper:
                 runs.stream_track(loader, around) if is_stream else order.Order(around).new_track()
             )
             try:
-                problem = track.resume(state.track)
+                # A source that loads its place and does not go on begins the next epoch there.
+                unhooked = {"hooks": None} if state.track["start"] else {}
+                problem = track.resume(state.track | unhooked)
             except DiffersError:
                 problem = (
                     f"The {'stream' if is_stream else 'sampler'} gave something else when its last "
@@ -187,6 +206,7 @@ class Keeper:
         stored = state if keeps_workers and fitting.is_persistent(loader) else within
         run = (runs.WorkersRun if loader.num_workers else runs.InProcessRun)(loader, around, stored)
         if within:
+            _check_epochs(around, within.epochs)
             around.set_epochs(within.epochs)
             around.write(freeze(within.generators))
             if run.order is not None:
@@ -202,10 +222,12 @@ class Keeper:
             if within and run.stream:
                 self._resume(run.stream, within, options)
                 self._restore_dataset(within, around)
-        if unfound := {n: s for n, s in self._unfound.items() if not is_of_order(n)}:
-            if loader.num_workers or run.is_stream:
+        if self._run:  # whose epoch may have had no batch left
+            run.unfound = self._run.unfound
+        elif unfound := {n: s for n, s in self._unfound.items() if not is_of_order(n)}:
+            if loader.num_workers:
                 holders.warn_of_lost_generator()
-            else:
+            elif not run.is_stream:
                 run.unfound = unfound
         self._run, self._loaded, self._unfound = run, None, {}
         skipped, self._skipped = self._skipped, 0

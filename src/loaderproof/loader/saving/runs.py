@@ -55,8 +55,8 @@ class Run:
             self.order.is_held = not draws
         return compat.StandIn(loader, self.order, draws)
 
-    def describe(self, state: State) -> None:
-        """Fill in the latest epoch's part."""
+    def describe(self, state: State, *, is_over: bool) -> None:
+        """Fill in the latest epoch's part. ``is_over``: the trainer takes no more of it."""
         state.is_begun, state.seeds, state.draws = True, list(self.seeds), self.draws
         if self.order is not None and (track := self.order.track):
             if track.is_in_step:
@@ -72,14 +72,16 @@ class WorkersRun(Run):
     def source(self) -> type[SavedMapSource] | type[SavedStreamSource]:
         return SavedStreamSource if self.is_stream else SavedMapSource
 
-    def describe(self, state: State) -> None:
+    def describe(self, state: State, *, is_over: bool) -> None:
         with self.engine.lock:
             if (progress := self.engine.progress()) is None:
                 raise RuntimeError(_INDICES_LOST)
             if not self.is_stream:
                 state.undelivered = list(map(pickle.loads, progress.undelivered))
-            super().describe(state)
-        bookmark = progress.bookmark
+            super().describe(state, is_over=is_over)
+            bookmark = progress.bookmark
+            if is_over and state.is_persistent and not self.engine.closed:
+                bookmark = dataclasses.replace(bookmark, states=self.engine.states_once_idle())
         state.is_finished, state.laps = progress.is_finished, progress.epoch
         state.lanes = list(map(self.source.to_plain, bookmark.states))
         state.ended, state.turn = bookmark.ended, bookmark.turn % state.workers
@@ -130,9 +132,9 @@ class InProcessRun(Run):
     in_hand: tuple[Any, ...] = ()  # the indices that are being fetched
     numbers: dict[str, Any] | None = None  # the dataset's, after its first batch
 
-    def describe(self, state: State) -> None:
+    def describe(self, state: State, *, is_over: bool) -> None:
         state.undelivered, state.is_finished = list(self.in_hand), self.is_finished
-        super().describe(state)
+        super().describe(state, is_over=is_over)
         dataset = self.around.dataset
         if self.stream:
             state.track = self.stream.save()

@@ -44,6 +44,10 @@ _DIFFERENT = (
 )
 
 
+def _explain_difference(used_globals: bool) -> str:
+    return _SHARED_GENERATOR if used_globals else _DIFFERENT
+
+
 def _items_of(iterator: Any) -> Any:
     """``islice`` calls ``iter``, which would rewind a dataset that is its own iterator."""
     return iterator if type(iterator) in _BUILT_IN else map(next, itertools.repeat(iterator))
@@ -83,6 +87,7 @@ class Track:
         self._start: Mark | None = None  # before the iterator was made
         self._first: Mark | None = None
         self._latest: Mark | None = None
+        self._hooks_when_new: bytes | None = None  # before any attempt to resume
         self._next_mark: float = 0
         self._budget = Budget(_MARKS_SHARE)
 
@@ -93,7 +98,7 @@ class Track:
 
     def _open_anew(self) -> None:
         self._around.search()
-        self._start = self._mark() | {"counters": self._around.counters()}
+        self._start = self._start_mark()
         self._iterator = self._course.open()
 
     def __iter__(self) -> "Track":
@@ -157,6 +162,9 @@ class Track:
             "hooks": hooks,
         }
 
+    def _start_mark(self) -> Mark:
+        return self._mark() | {"counters": self._around.counters()}
+
     def _marked_step(self) -> Any:
         if self._iterator is None:
             self._open_anew()
@@ -188,13 +196,15 @@ class Track:
             hooks = mark["hooks"] and pickle.loads(mark["hooks"])
             return mark | {"random": thaw(random), "hooks": hooks}
 
-        hooks = None if self.is_in_step or self._iterator is None else self._hooks()
+        is_open = self._iterator is not None
+        hooks = self._hooks() if is_open and not self.is_in_step else None
         return {
+            "is_open": is_open,
             "steps": self.steps,
             "is_spent": self._is_spent and not self.is_in_step,
             "last": self._last_digest if self._last is None else plain.digest(self._last),
             "hooks": hooks and pickle.loads(hooks),
-            "start": stored(self._start, now),
+            "start": stored(self._start if is_open else self._start_mark(), now),
             "first": stored(self._first, self._start["random"] if self._start else now),
             "latest": stored(self._latest, now),
         }
@@ -208,7 +218,7 @@ class Track:
         if of_iterator:
             self._iterator.load_state_dict(*pickle.loads(pickle.dumps(of_iterator)))
 
-    def load(self, hooks: Hooks, steps: int) -> None:
+    def _load(self, hooks: Hooks, steps: int) -> None:
         """Take the source's word for it. Its hooks may set the global generators."""
         of_source, of_iterator = hooks
         self._iterator, self._is_spent, self._last = None, False, None
@@ -228,7 +238,7 @@ class Track:
         except Exception:
             return None
 
-    def run_to(self, steps: int) -> None:
+    def _run_to(self, steps: int) -> None:
         """Without making a batch of indices, or even the indices where the iterator can seek."""
         if self._collate:
             while self.steps < steps and not self._is_spent:
@@ -244,13 +254,16 @@ class Track:
                 next(itertools.islice(_items_of(self._iterator), count, count), None)
         self.steps = max(self.steps, steps)
 
-    def _go_back(self, mark: Mark, held: dict[str, bytes], hooks: Hooks | None) -> bool:
+    def _set_counters(self, mark: Mark) -> None:
         around = self._around
         around.set_epochs(mark["epochs"])
         for part, counters in zip(around.parts, mark.get("counters", ()), strict=False):
             if counters and (part is around.dataset) == bool(self._collate):
                 vars(part).update(counters)
-        around.write(held | freeze(mark["random"]))
+
+    def _go_back(self, mark: Mark, held: dict[str, bytes], hooks: Hooks | None) -> bool:
+        self._set_counters(mark)
+        self._around.write(held | freeze(mark["random"]))
         self.steps = mark["step"]
         try:
             self._reopen(hooks)
@@ -273,9 +286,9 @@ class Track:
             checks.insert(0, (saved["latest"]["step"], saved["latest"]["digest"]))
         for step, digest in checks:
             if step >= self.steps and digest is not None:
-                self.run_to(step)
+                self._run_to(step)
                 is_same &= self._redo() == digest
-        self.run_to(saved["steps"])
+        self._run_to(saved["steps"])
         if saved["is_spent"] and not self._is_spent:
             with contextlib.suppress(Exception):
                 self._step()
@@ -283,71 +296,88 @@ class Track:
             self._is_spent = True
         return is_same, self._around.read_globals() != before
 
-    def _from_latest(self, saved: dict[str, Any], held: dict[str, bytes]) -> bool | None:
-        """None if that mark is no good. Otherwise whether the saved hooks should follow."""
-        mark, before = saved["latest"], None
-        if mark and mark["hooks"] and self._go_back(mark, held, mark["hooks"]):
-            self._around.write(freeze(mark["random"]))
-            before = self._around.read_globals()
-        if before is None or not self._repeats(mark):
-            return None
-        is_same, _ = self._catch_up(saved)
-        return not is_same or self._around.read_globals() != before
+    def _from_latest(self, saved: dict[str, Any], held: dict[str, bytes]) -> bool:
+        mark = saved["latest"]
+        has_hooks = bool(mark and mark["hooks"])
+        return has_hooks and self._go_back(mark, held, mark["hooks"]) and self._repeats(mark)
 
-    def _from_start(self, saved: dict[str, Any], held: dict[str, bytes], new: Mark) -> bool:
+    def _from_start(self, saved: dict[str, Any], held: dict[str, bytes]) -> bool:
         if not (start := saved["start"]):
             return False
         # What a source says between epochs may be the last one's end, so also try a new one's.
-        for hooks in [start["hooks"], *([pickle.loads(new["hooks"])] if new["hooks"] else [])]:
+        of_new = pickle.loads(self._hooks_when_new) if self._hooks_when_new else None
+        for hooks in [start["hooks"], *([of_new] if start["hooks"] or of_new else [])]:
             first = saved["first"]
             if self._go_back(start, held, hooks) and (not first or self._repeats(first)):
                 return True
         return False
 
     def _trust(self, saved: dict[str, Any]) -> None:
-        """There is no mark: the track had not been opened, or torchdata stored it."""
+        """There is nothing to check: no step had been taken, or torchdata stored it."""
         if saved["hooks"]:
-            self.load(saved["hooks"], saved["steps"])
-        elif saved["steps"] or self._collate:
+            self._load(saved["hooks"], saved["steps"])
+        else:
             self._open_anew()
-            self.run_to(saved["steps"])
+            self._run_to(saved["steps"])
         self._is_spent |= saved["is_spent"]
+
+    def _adopt_marks(self, saved: dict[str, Any], held: dict[str, bytes]) -> None:
+        def adopt(mark: Mark | None, known: dict[str, bytes]) -> Mark | None:
+            if mark is None:
+                return None
+            hooks = mark["hooks"] and pickle.dumps(mark["hooks"])
+            return mark | {"random": known | freeze(mark["random"]), "hooks": hooks}
+
+        self._start, self._latest = adopt(saved["start"], held), adopt(saved["latest"], held)
+        self._first = adopt(saved["first"], self._start["random"] if self._start else held)
+        self._last_digest = saved["last"]
+
+    def _replay(self, saved: dict[str, Any], held: dict[str, bytes], has_hooks: bool) -> str:
+        """For a track whose latest mark is no good. Returns the problem, if there is one."""
+        if self._from_start(saved, held):
+            is_same, used_globals = self._catch_up(saved)
+            return "" if is_same else _explain_difference(used_globals)
+        if has_hooks:
+            return _TRUSTED
+        self._reopen(None)
+        self.steps = 0
+        self._catch_up(saved)
+        return _DIFFERENT
+
+    def _is_at(self, saved: dict[str, Any]) -> bool:
+        own = self._hooks()
+        is_same = own is not None and plain.digest(pickle.loads(own)) == plain.digest(
+            saved["hooks"]
+        )
+        return is_same and (bool(self._collate) or plain.digest(self._last) == saved["last"])
 
     def resume(self, saved: dict[str, Any]) -> str:
         """Go to where the saved track was. Returns a warning, if there is cause for one."""
-        around, name = self._around, self._course.name
-        held, new, problem = around.read_held(), self._mark(), ""
+        if not saved["is_open"]:
+            self._set_counters(saved["start"])
+            for state in (saved["start"]["hooks"] or [[]])[0]:
+                self._course.source.load_state_dict(state)
+            return ""
+        held = self._around.read_held()
+        self._adopt_marks(saved, held)
         # At its end a source may have reset itself for the next epoch, or may not.
         hooks = None if saved["is_spent"] else saved["hooks"]
-        for key in ("start", "first", "latest"):
-            if mark := saved[key]:
-                frozen = mark["hooks"] and pickle.dumps(mark["hooks"])
-                known = self._start["random"] if key == "first" and self._start else held
-                mark = mark | {"random": known | freeze(mark["random"]), "hooks": frozen}
-                setattr(self, f"_{key}", mark)
-        self._last_digest = saved["last"]
-        if not (saved["start"] or saved["latest"]):
+        if not (saved["start"] or saved["latest"]) or (hooks and not saved["steps"]):
             self._trust(saved)
             return ""
-        with around.globals_kept():
-            if hooks and not (saved["steps"] and (saved["first"] or saved["latest"])):
-                needs_hooks: bool | None = True  # there is nothing to check them against
-            elif (needs_hooks := self._from_latest(saved, held)) is not None:
-                pass
-            elif self._from_start(saved, held, new):
+        with self._around.globals_kept():
+            self._hooks_when_new = self._mark()["hooks"]
+            if by_hooks := self._from_latest(saved, held):
                 is_same, used_globals = self._catch_up(saved)
-                problem = "" if is_same else _SHARED_GENERATOR if used_globals else _DIFFERENT
-            elif hooks:
-                needs_hooks, problem = True, _TRUSTED
+                problem = "" if is_same or hooks else _explain_difference(used_globals)
             else:
-                if self._iterator is None:
-                    self._reopen(None)
-                self._catch_up(saved)
-                problem = _DIFFERENT
-        if needs_hooks and hooks:
-            self.load(hooks, saved["steps"])
-        elif hooks and hooks[1] and not saved["latest"]:  # it may set a global generator
-            self._iterator.load_state_dict(*hooks[1])
+                problem = self._replay(saved, held, bool(hooks))
+            # A replay keeps what hooks leave out, so they are loaded only if it went another way.
+            needs_hooks = bool(hooks) and by_hooks and not self._is_at(saved)
         if problem is _DIFFERENT:
-            raise DiffersError(problem.format(name))
-        return problem.format(name)
+            raise DiffersError(problem.format(self._course.name))
+        if hooks and (needs_hooks or problem is _TRUSTED):
+            self._load(hooks, saved["steps"])
+        elif hooks and hooks[1] and self._collate and (by_hooks or not saved["latest"]):
+            self._iterator.load_state_dict(*hooks[1])  # as in torchdata, it may set a generator
+        return problem.format(self._course.name)

@@ -165,6 +165,11 @@ class Engine:
         is_finished = self._epoch_state is _FINISHED
         return Progress(self._epoch, *self.ledger.bookmark_at(self.delivered), is_finished)
 
+    def states_once_idle(self) -> list[messages.State]:
+        """Those with which the workers would begin another epoch. The caller holds the lock."""
+        self._run_until(lambda: not self.ledger.awaited_workers())
+        return [dict(lane.state) for lane in self.ledger.lanes]
+
     def _can_deliver(self) -> object:
         return self.ledger.offer(self.delivered) or not self.ledger.tasks
 
