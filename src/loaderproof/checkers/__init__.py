@@ -2,6 +2,7 @@
 
 import dataclasses
 import traceback
+import types
 
 from loaderproof.checkers import (
     abort,
@@ -13,13 +14,23 @@ from loaderproof.checkers import (
     landing,
     leak,
     noise,
+    resume,
 )
 from loaderproof.checkers.case import Case
 from loaderproof.model import imports
 from loaderproof.model.events import Limit, Stall
 from loaderproof.model.verdict import Finding, Outcome
 
-_CHECKERS = (abort, data, habit, hang, interrupt, landing, leak, noise)
+_CHECKERS: tuple[types.ModuleType, ...] = (
+    abort,
+    data,
+    habit,
+    hang,
+    interrupt,
+    landing,
+    leak,
+    noise,
+)
 
 
 def _ask_users_checker(name: str, case: Case) -> list[Finding]:
@@ -34,7 +45,8 @@ def _ask_users_checker(name: str, case: Case) -> list[Finding]:
 
 def judge(case: Case) -> tuple[Finding, ...]:
     """All findings, the worst first."""
-    checkers = (difference,) if case.scenario.schedule.programs else _CHECKERS
+    checkers = (hang, landing, resume) if case.terms.is_restarted else _CHECKERS
+    checkers = (difference,) if case.scenario.schedule.programs else checkers
     findings = [found for checker in checkers for found in checker.check(case)]
     findings += [f for name in case.scenario.checkers for f in _ask_users_checker(name, case)]
     for limit in case.history.of(Limit)[:1]:

@@ -11,7 +11,7 @@ from loaderproof.model.history import History
 from loaderproof.model.verdict import Finding, Outcome
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
-_LAST_WORDS = re.compile(r"(?m)^(?:\[rank\d+\]: )?(([\w.]*(?:Error|Exception)): .*)")
+LAST_WORDS = re.compile(r"(?m)^(?:\[rank\d+\]: )?(([\w.]*(?:Error|Exception)): .*)")
 
 
 def _signal_name(status: int) -> str:
@@ -63,7 +63,7 @@ def _judge_program(case: Case) -> Iterator[Finding]:
     elif history.status is None or history.signals_sent("SIGINT", "SIGTERM", "SIGKILL"):
         return
     elif status:
-        text, kind = (_LAST_WORDS.findall(history.stderr) or [(f"status {status}", "exit")])[0]
+        text, kind = (LAST_WORDS.findall(history.stderr) or [(f"status {status}", "exit")])[0]
         if history.of(events.Fault) and status > 0:
             yield Finding(Outcome.CLEAN_ERROR, text[:300], kind=kind)
         else:

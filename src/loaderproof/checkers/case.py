@@ -14,6 +14,7 @@ class Terms:
     may_raise: bool = True  # after a fault, as a clean error
     # It is a whole program, so only its own fault-free runs say what it should do, print and leave.
     has_own_loop: bool = False
+    is_restarted: bool = False  # after each fault, so what it trains on is all that counts
 
 
 @dataclasses.dataclass(frozen=True)

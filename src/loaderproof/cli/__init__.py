@@ -18,6 +18,7 @@ from loaderproof.cli import (
     replay,
     report,
     repro,
+    resume,
     run,
     sweep,
 )
@@ -33,7 +34,20 @@ def _parser() -> Parser:
     parser = Parser(prog="loaderproof", description="Fault injection for PyTorch data loaders.")
     parser.add_argument("--version", action="version", version=loaderproof.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (doctor, listing, check, fuzz, sweep, diff, replay, report, repro, run, monitor):
+    for command in (
+        doctor,
+        listing,
+        check,
+        resume,
+        fuzz,
+        sweep,
+        diff,
+        replay,
+        report,
+        repro,
+        run,
+        monitor,
+    ):
         command.register(commands)
     return parser
 

@@ -30,7 +30,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> Status:
     began, failure = time.monotonic(), arguments.failure
     seeds = range(failure.trial.seed, failure.trial.seed + arguments.trials)
-    consent.confirm(failure.subject, str(2 + len(seeds)), arguments.yes)
+    consent.confirm(failure.subject, str(consent.runs([failure.scenario], seeds)), arguments.yes)
     with contextlib.closing(Runner()) as runner:
         case = [failure.subject], [failure.scenario]
         (result,) = judging.run_trials(runner, *case, seeds, default_jobs())

@@ -12,7 +12,7 @@ from loaderproof.messages import closest, hint, too_new
 from loaderproof.model.baseline import Baseline, Entry
 from loaderproof.model.verdict import Result
 from loaderproof.report import files
-from loaderproof.scenarios import WITH_COMMANDS
+from loaderproof.scenarios import WITH_PROGRAMS
 
 if TYPE_CHECKING:
     from tomlkit import TOMLDocument
@@ -43,7 +43,7 @@ def _entry(name: str, value: Any) -> Entry:
 
 def _check_spelling(names: Sequence[str]) -> None:
     """A name that is close to none may be the user's own, or a later release's."""
-    listed = [scenario.name for scenario in WITH_COMMANDS]
+    listed = [scenario.name for scenario in WITH_PROGRAMS]
     lacking = [name for name in listed if name not in names]
     for name in names:
         if name not in listed and (near := closest(name, lacking, cutoff=0.9)):

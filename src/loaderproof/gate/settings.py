@@ -78,7 +78,7 @@ class Settings:
     ) -> list[Scenario]:
         """The scenarios to run: from ``among``, or else from the catalogue and the extensions."""
         more = extension.load(self.extend)
-        among = among or (*scenarios.WITH_COMMANDS, *more.scenarios)
+        among = among or (*scenarios.WITH_PROGRAMS, *more.scenarios)
         selected = []
         for scenario in scenarios.select(self.only, {subject.kind for subject in subjects}, among):
             if self.batches and scenario.kind == "command":

@@ -32,10 +32,12 @@ class TrialSpec:
     schedule: Schedule | None  # None only imports the subject and exits
     seed: int = 0
     # The trainer is one of three things: a driver with its subject, a command, or a script.
-    driver: str = ""  # MODULE:ATTR of a class that ``probe.program.Driver`` describes
+    # MODULE:ATTR of a ``probe.program.Driver``; for a command, of what each interpreter calls.
+    driver: str = ""
     subject: str = ""  # MODULE:ATTR
     command: tuple[str, ...] = ()
     script: Script | None = None
+    output: str = ""  # the folder in which a command keeps its checkpoints
     floor: float = 0  # the seconds that this subject takes to start and exit here
     patience: float = 0  # the seconds for which it may be idle of its own accord
     limits: Limits = dataclasses.field(default_factory=Limits)

@@ -18,6 +18,7 @@ Point = Literal[
     "init",  # in worker_init_fn
     "sample",  # in __getitem__, for the given index
     "step",  # the trainer has received the given number of batches, or readings
+    "update",  # a program's optimizers have made the given number of steps in this run
     "checkpoint",  # as "step", but the trainer is saving and must be allowed to finish
     "teardown",  # the trainer is about to drop an unfinished iterator
     "dropped",  # the trainer has dropped the batches that it kept for an epoch

@@ -18,9 +18,12 @@ _TRIALS_IF_UNSAID = 10  # which is what a baseline of version 1 was recorded wit
 _LEAST_TRIALS = 2  # with a shorter record, not even a failure in every trial could be confirmed
 _RECOVERED, _UNKNOWN = Outcome.RECOVERED.value, Outcome.UNKNOWN.value
 _KINDS = {
-    Outcome.WRONG_DATA: ("lost", "repeated", "reordered", "corrupt", "overwritten", "changed"),
+    Outcome.WRONG_DATA: (
+        *("lost", "repeated", "reordered", "corrupt", "overwritten", "changed"),
+        *("model", "optimizer", "generator"),
+    ),
     Outcome.ABORT: ("exception", "exit", *signal.Signals.__members__),
-    Outcome.DAMAGE: ("torn file", "held lock", "skipped clean-up", "child"),
+    Outcome.DAMAGE: ("torn file", "held lock", "skipped clean-up", "child", "checkpoint"),
     Outcome.UNLIKE_TORCH: ("layout", "error"),
     Outcome.LEAK: ("processes", "zombies", "threads", "descriptors", "shared memory", "temp files"),
 }

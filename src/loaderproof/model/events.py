@@ -120,6 +120,26 @@ class Seen(Event):
     facts: tuple[str, ...]  # see ``model.observation``
 
 
+@dataclass(frozen=True)
+class Update(Event):
+    """A step of an optimizer's. Each string is a digest."""
+
+    rank: str
+    samples: tuple[str, ...]  # each row of what the model was given for it
+    data: str  # all that the model was given
+    weights_before: str
+    optimizer_before: str
+    generators: str
+    weights: str  # with the model's buffers
+
+
+@dataclass(frozen=True)
+class Checkpoint(Event):
+    """The program has written binary files into its folder since its last step."""
+
+    size: int  # of the largest
+
+
 # About faults.
 
 
@@ -129,6 +149,7 @@ class Fault(Note):
     signal: str = ""  # if it is a single signal
     target: str = ""  # of that signal
     message: str = ""  # if it is an error of the dataset's, which must reach the trainer
+    is_in_write: bool = False  # it has cut a checkpoint short
 
 
 class Hit(Event):
@@ -160,6 +181,10 @@ class Expected(Event):
 
 
 # From the keeper.
+
+
+class Restarted(Event):
+    """The program is started again, in the folder that its last run has left."""
 
 
 @dataclass(frozen=True)

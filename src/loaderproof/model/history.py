@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TypeVar
 
-from loaderproof.model.events import Event, Exit, Fault
+from loaderproof.model.events import Event, Exit, Fault, Restarted
 
 E = TypeVar("E", bound=Event)
 
@@ -45,6 +45,13 @@ class History:
         """The events ahead of the first of these kinds; all, if there is none."""
         found = (n for n, event in enumerate(self.events) if isinstance(event, kinds))
         return History(self.events[: next(found, None)])
+
+    def runs(self) -> list["History"]:
+        """Its events, split wherever the program was started again."""
+        found: list[list[Event]] = [[]]
+        for event in self.events:
+            found.append([]) if isinstance(event, Restarted) else found[-1].append(event)
+        return [History(tuple(events)) for events in found]
 
     def signals_sent(self, *names: str) -> list[Fault]:
         """The faults that sent one of these signals to the trainer."""

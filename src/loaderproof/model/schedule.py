@@ -8,7 +8,7 @@ from loaderproof.model.action import Action, Step
 from loaderproof.model.program import Program
 from loaderproof.model.workload import Workload, check_import_name
 
-SubjectKind = Literal["loader", "monitor", "command"]
+SubjectKind = Literal["loader", "monitor", "command", "training"]
 SweepKind = Literal["interrupt", "eintr", "kill", "errno"]
 
 
@@ -57,9 +57,14 @@ class Scenario:
 class Subject:
     kind: SubjectKind
     name: str  # MODULE:ATTR, or a command's words as a shell would take them
+    again: str = ""  # for a training: the command that resumes it, if that is another
+
+    @property
+    def is_program(self) -> bool:
+        return self.kind in ("command", "training")
 
     def __post_init__(self) -> None:
-        if self.kind != "command":
+        if not self.is_program:
             check_import_name(self.name, "torch.utils.data:DataLoader")
         elif not shlex.split(self.name):
             raise ValueError("the command is empty")

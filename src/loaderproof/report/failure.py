@@ -29,6 +29,9 @@ _PHRASES: dict[type[events.Event], str] = {  # filled in from the event's fields
     events.EpochEnded: "the epoch ends",
     events.Batch: "batch",
     events.Reading: "reading",
+    events.Update: "optimizer step",
+    events.Checkpoint: "a checkpoint has been written",
+    events.Restarted: "the program is started again",
     events.BadData: "bad data: {kind}: {text}",
     events.BadLayout: "bad layout: {text}",
     events.Saving: "the trainer begins to save",
@@ -57,7 +60,7 @@ def describe(event: events.Event) -> str:
 def _in_brief(run: list[events.Event]) -> list[tuple[float, str]]:
     """Times and lines for events of one type in a row."""
     first = run[0]
-    if isinstance(first, events.Batch | events.Reading):
+    if isinstance(first, events.Batch | events.Reading | events.Update):
         return [(first.time, f"{len(run)} × {describe(first)}")]
     if isinstance(first, events.WorkerStarted):
         return [(first.time, ", ".join([describe(first), *(str(e.pid) for e in run[1:])]))]
@@ -78,6 +81,9 @@ def replay_command(result: Result, trial: Trial, requirement: Requirement) -> st
     words = ["--only", result.scenario.name, "--seed", str(trial.seed)]
     if requirement != "safety":
         words += ["--require", requirement]
+    if subject.kind == "training":
+        words[2:] = ["--again", subject.again] if subject.again else []
+        return f"loaderproof resume {shlex.join(words)} -- {subject.name}"
     if subject.kind == "command":
         return f"loaderproof check {shlex.join(words)} --batches {batches} -- {subject.name}"
     return f"loaderproof check {shlex.join([f'--{subject.kind}', subject.name, *words])}"

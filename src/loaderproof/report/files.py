@@ -57,7 +57,7 @@ def _write_json(path: Path, content: dict[str, Any]) -> None:
 def _failure_name(case: Result | Failure) -> str:
     stem = f"{case.subject.name}--{case.scenario.name}"
     safe = re.sub(r"[^\w.-]", "-", stem)
-    is_distinct = case.scenario.listed and case.subject.kind != "command"
+    is_distinct = case.scenario.listed and not case.subject.is_program
     if not is_distinct or len(os.fsencode(safe)) > 200:
         safe = f"{safe[-50:].lstrip('-.')}-{zlib.crc32(os.fsencode(stem)):08x}"
     return f"failures/{safe}.json"

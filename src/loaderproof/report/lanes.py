@@ -10,7 +10,7 @@ from loaderproof.report.markup import capped
 
 _MAX_LANES, _MAX_MARKS, _MAX_LABEL = 16, 150, 160
 _STYLES: dict[type[events.Event], str] = {
-    **dict.fromkeys((events.Batch, events.Reading), "batch"),
+    **dict.fromkeys((events.Batch, events.Reading, events.Update), "batch"),
     **dict.fromkeys((events.Fault, events.Missed, events.Unavailable, events.Absent), "fault"),
     **dict.fromkeys((events.Error, events.BadData, events.BadLayout, events.Late), "trouble"),
     **dict.fromkeys((events.Stall, events.Leak, events.Damage), "trouble"),

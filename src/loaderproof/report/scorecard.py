@@ -59,7 +59,9 @@ def tables(rulings: Sequence[Ruling]) -> list[Table]:
                 rows.setdefault(ruling.result.scenario.name, []).append(ruling)
         columns = [[r.result for r in column] for column in zip(*rows.values(), strict=True)]
         names = [printable(column[0].subject.name) for column in columns]
-        titles = ["as it is", "hardened"][: len(names)] if kind == "command" else names
+        titles = (
+            ["as it is", "hardened"][: len(names)] if kind in ("command", "training") else names
+        )
         totals = {
             "safe": list(map(_safe, columns)),
             "recovered, where possible": list(map(_recovered, columns)),

@@ -2,6 +2,7 @@
 
 import textwrap
 
+from loaderproof.faults.resuming import Resume, Resuming
 from loaderproof.faults.waits import AwaitInterrupted
 from loaderproof.harness import effects
 from loaderproof.harness.subjects.monitor import NEVER_ZERO
@@ -200,7 +201,8 @@ class LoaderProgram(Program):
             else collate,
         }
         arguments = ", ".join(f"{name}={value}" for name, value in options.items() if value)
-        call = f"loader = {self.subject}("
+        resumes = Resume() in self.schedule.actions
+        call = f"{'build = lambda:' if resumes else 'loader ='} {self.subject}("
         built = (
             f"{'Stream' if dataset.iterable else 'Samples'}({'habits' if dataset.habits else ''})"
         )
@@ -210,7 +212,8 @@ class LoaderProgram(Program):
             subsequent_indent=" " * len(call),
             break_long_words=False,
         )
-        return Part(tuple(rows), ("torch",) if dataset.habits and not collate else ())
+        made = Part(tuple(rows), ("torch",) if dataset.habits and not collate else ())
+        return made + when(resumes, "loader = Resuming(build, tell)", Resuming, tell)
 
     def _data_checks(self) -> tuple[Part, Part, Part]:
         """Lines for the start of an epoch, for each batch, and for the end of one that ran out."""

@@ -6,7 +6,6 @@ It finds any subclass of torch's DataLoader that makes its iterator in ``_get_it
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import multiprocessing
 import os
@@ -20,6 +19,7 @@ from torch.utils.data import DataLoader
 from loaderproof.harness.probe import digest
 from loaderproof.harness.probe import link as links
 from loaderproof.harness.probe.link import Link
+from loaderproof.harness.probe.wrapping import wrap
 from loaderproof.harness.spec import ProbeSpec, load
 from loaderproof.model import events
 
@@ -52,18 +52,6 @@ class _Collate:
         return self.theirs(samples)
 
 
-def _wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(kind, name)
-    if not hasattr(original, "is_watched"):
-
-        @functools.wraps(original)
-        def wrapped(*arguments: Any, **options: Any) -> Any:
-            return wrapper(original, *arguments, **options)
-
-        wrapped.is_watched = True  # type: ignore[attr-defined]
-        setattr(kind, name, wrapped)
-
-
 class _Agent:
     def __init__(self, link: Link) -> None:
         assert link.spec.trial.schedule is not None
@@ -74,7 +62,7 @@ class _Agent:
         self._inside = threading.local()  # a subclass's method may call its base's
 
     def watch_class(self, method: Callable[..., Any], loader: Any, *rest: Any, **more: Any) -> Any:
-        _wrap(type(loader), "_get_iterator", self._make_iterator)
+        wrap(type(loader), "_get_iterator", self._make_iterator)
         return method(loader, *rest, **more)
 
     @contextlib.contextmanager
@@ -111,7 +99,7 @@ class _Agent:
         process = os.environ.get("RANK") or multiprocessing.current_process().name
         place = f" in rank {process}" if process != "MainProcess" else ""
         setattr(iterator, _STREAM, f"iterator {next(self._loaders)}{place}")
-        _wrap(type(iterator), "__next__", self._next)
+        wrap(type(iterator), "__next__", self._next)
         return iterator
 
     def after_fork(self) -> None:
@@ -151,7 +139,7 @@ def attach(spec: str) -> None:
     link.tell(events.Ready())
     agent = _Agent(link)
     # Both, since ``loaderproof.install`` may replace the method between the two.
-    _wrap(DataLoader, "__init__", agent.watch_class)
-    _wrap(DataLoader, "__iter__", agent.watch_class)
+    wrap(DataLoader, "__init__", agent.watch_class)
+    wrap(DataLoader, "__iter__", agent.watch_class)
     if link.stops_at("fork"):
         os.register_at_fork(after_in_parent=agent.after_fork)

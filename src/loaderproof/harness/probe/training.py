@@ -1,6 +1,7 @@
 """The training loop that a loader is put through."""
 
 import collections
+import functools
 import gc
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from loaderproof.faults.resuming import Resume, Resuming
 from loaderproof.harness.probe import digest, habits, lines, quick_import, samples
 from loaderproof.harness.probe.link import Link
 from loaderproof.model import events
@@ -68,6 +70,7 @@ class Training:
         self._workload = workload = schedule.workload
         self._seed = link.spec.trial.seed
         self._link = link
+        self._resumes = Resume() in schedule.actions
         self._loader: Any = None
         self._received = 0
         self._progress = threading.Condition()
@@ -156,7 +159,8 @@ class Training:
         workload = self._workload
         for epoch in range(workload.trainer.epochs):
             if self._loader is None or workload.trainer.recreate:
-                self._loader = self._build(workload, faulty=True)
+                build = functools.partial(self._build, workload, faulty=True)
+                self._loader = Resuming(build, self._link.tell) if self._resumes else build()
             self._habits.begin_epoch(epoch)
             try:
                 self._epoch(

@@ -25,8 +25,6 @@ from loaderproof.model import plain
 from loaderproof.model.events import Unavailable
 from loaderproof.model.history import History
 
-_AGENT = "loaderproof.harness.probe.agent:attach"
-
 
 def _finish(action: Callable[[], None]) -> NoReturn:
     """End this process after ``action``. It must never unwind into the trainer's way out."""
@@ -81,7 +79,7 @@ def _become_command(spec: ProbeSpec) -> NoReturn:
         os.chdir(spec.trial.folder)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
             signal.signal(number, signal.SIG_DFL)
-        environment = startup.environment_with_call(_AGENT, plain.dumps(spec).decode())
+        environment = startup.environment_with_call(spec.trial.driver, plain.dumps(spec).decode())
         os.execvpe(words[0], words, environment)
     except OSError as error:
         os.write(2, os.fsencode(f"can't run {words[0]!r}: {error.strerror}\n"))

@@ -35,19 +35,6 @@ def _cut_short(history: History) -> History | None:
     return None
 
 
-def _objection(history: History) -> str | None:
-    if history.status != 0:
-        return f"fails by itself, with status {history.status}"
-    if not history.of(events.Ready):
-        return (
-            "ran, but no Python that imports torch was seen. It must be 3.10 or later, keep "
-            "PYTHONPATH or have loaderproof installed, and run on this machine"
-        )
-    if not history.of(events.WorkerStarted):
-        return "uses no DataLoader with num_workers above 0, so there is nothing to inject into"
-    return None if history.of(events.Batch) else "takes no batch from its DataLoader's workers"
-
-
 def _within_reach(step: Step, control: History) -> Step:
     """The step at an earlier batch, if the program is too short to go on for a while after it."""
     batches = control.of(events.Batch)
@@ -62,11 +49,12 @@ def _within_reach(step: Step, control: History) -> Step:
 
 class CommandAdapter(Adapter):
     terms = Terms(has_own_loop=True)
+    driver = "loaderproof.harness.probe.agent:attach"
 
     def __init__(self, subject: Subject, launch: Callable[[TrialSpec], History]) -> None:
         super().__init__(subject, launch)
         self._controls: dict[Workload, list[History]] = {}  # a workload says when to stop it
-        self._unknown: History | None = None  # stands for every trial
+        self.unknown: History | None = None  # stands for every trial
 
     def spec(self, schedule: Schedule | None, seed: int) -> TrialSpec:
         floor, patience = _FIRST_FLOOR, _FIRST_PATIENCE
@@ -77,22 +65,49 @@ class CommandAdapter(Adapter):
         limits = dataclasses.replace(ROOMY, seconds=ROOMY.seconds + 10 * floor)
         words = tuple(shlex.split(self.subject.name))
         return TrialSpec(
-            schedule, seed, command=words, floor=floor, patience=patience, limits=limits
+            schedule,
+            seed,
+            self.driver,
+            command=words,
+            floor=floor,
+            patience=patience,
+            limits=limits,
         )
 
     def admit(self, schedule: Schedule | None) -> list[str]:
-        if schedule is None or schedule.workload in self._controls or self._unknown:
+        if schedule is None or schedule.workload in self._controls or self.unknown:
             return []
         controls = []
         for _ in range(2):
-            controls.append(history := self.launch(self.spec(Schedule(schedule.workload), 0)))
+            controls.append(history := self.run_unbroken(Schedule(schedule.workload)))
             if unknown := _cut_short(history):
-                self._unknown = unknown
+                self.unknown = unknown
                 return []
-            if objection := _objection(history):
+            if objection := self._objection(history):
                 output = "\n".join(history.stderr.splitlines()[-_LAST_LINES:])
                 raise SubjectError(f"{self.subject.name} {objection}", output)
         self._controls[schedule.workload] = controls
+        return self.remarks_on(controls)
+
+    def run_unbroken(self, schedule: Schedule) -> History:
+        return self.launch(self.spec(schedule, 0))
+
+    def _objection(self, history: History) -> str | None:
+        if history.status != 0:
+            return f"fails by itself, with status {history.status}"
+        if not history.has(events.Ready):
+            return (
+                "ran, but no Python that imports torch was seen. It must be 3.10 or later, keep "
+                "PYTHONPATH or have loaderproof installed, and run on this machine"
+            )
+        return self.what_it_lacks(history)
+
+    def what_it_lacks(self, history: History) -> str | None:
+        if not history.has(events.WorkerStarted):
+            return "uses no DataLoader with num_workers above 0, so there is nothing to inject into"
+        return None if history.has(events.Batch) else "takes no batch from its DataLoader's workers"
+
+    def remarks_on(self, controls: list[History]) -> list[str]:
         note = (
             f"Two fault-free runs of {self.subject.name} gave different batches, so its data is "
             "not compared. Seed it, with torch.manual_seed, to have that checked too."
@@ -100,8 +115,8 @@ class CommandAdapter(Adapter):
         return [] if have_same_streams(controls) else [note]
 
     def observe(self, schedule: Schedule, seed: int) -> History:
-        if self._unknown:
-            return self._unknown
+        if self.unknown:
+            return self.unknown
         control = self._controls[schedule.workload][0]
         steps = tuple(_within_reach(step, control) for step in schedule.steps)
         return super().observe(dataclasses.replace(schedule, steps=steps), seed)
