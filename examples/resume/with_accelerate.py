@@ -1,4 +1,4 @@
-"""accelerate's ``save_state``, ``load_state`` and ``skip_first_batches``, with a seedable sampler."""
+"""accelerate's ``save_state`` and ``skip_first_batches``, with a seedable sampler."""
 
 import os
 import sys

@@ -129,8 +129,10 @@ def _judge_rank(case: Case, rank: str, expected: list[Update]) -> Iterator[Findi
             kind, text = _other_state(ours[same], expected[at])
         else:
             kind, text = _other_data(ours[same:], expected, at, is_whole)
-        course = f"It was ended after step {reached}, resumed after step {start}, and made {len(ours)} more."
-        evidence = course, f"The unbroken run makes {len(expected)} steps."
+        evidence = (
+            f"It was ended after step {reached} of {len(expected)}, and resumed after step {start}.",
+            f"It then made {len(ours)} steps.",
+        )
         yield Finding(
             Outcome.WRONG_DATA, f"{kind}: from step {at + 1}{where} on, {text}", evidence, kind
         )

@@ -45,7 +45,8 @@ def run(arguments: argparse.Namespace) -> Status:
     for name, words in commands.items():
         if not any(PLACEHOLDER in word for word in words):
             raise UsageError(
-                f"{name} needs {PLACEHOLDER} for its checkpoints' folder, as in 'loaderproof {_EXAMPLE}'"
+                f"{name} needs {PLACEHOLDER} for the folder of its checkpoints, "
+                f"as in 'loaderproof {_EXAMPLE}'"
             )
     subject = Subject("training", *map(shlex.join, commands.values()))
     given = {name: getattr(arguments, name) for name in ("only", "trials", "baseline", "out")}

@@ -17,7 +17,7 @@ from loaderproof.model.schedule import Schedule
 PLACEHOLDER = "{dir}"
 
 
-class _Course(NamedTuple):
+class Course(NamedTuple):
     """An unbroken run, counted in steps of its optimizers."""
 
     steps: int
@@ -25,7 +25,7 @@ class _Course(NamedTuple):
     edges: list[int]  # after how many a new epoch began
 
     @classmethod
-    def of(cls, history: History) -> "_Course":
+    def of(cls, history: History) -> "Course":
         updates = history.of(events.Update)
         trainer = min(updates, key=lambda update: update.rank).pid  # the rank that usually saves
         steps, saves, edges = 0, {}, set()
@@ -42,7 +42,7 @@ class _Course(NamedTuple):
         return max(save for save in self.saves if save < step)
 
     def step_for(self, action: Preempt, resumed_at: int) -> int:
-        """After which to end the run. If the script never saves as is wanted, the nearest will do."""
+        """After which to end the run. If the script never saves as wanted, the nearest will do."""
         saves = [save for save in self.saves if save > resumed_at]
         if action.checkpoint == "later-epoch" and self.edges:
             saves = [save for save in saves if save >= self.edges[-1]] or saves[-1:]
@@ -102,7 +102,7 @@ class TrainingAdapter(CommandAdapter):
     def what_it_lacks(self, history: History) -> str | None:
         if not history.has(events.Update):
             return "makes no step of a torch optimizer, so there is nothing to compare"
-        if not _Course.of(history).saves:
+        if not Course.of(history).saves:
             return f"writes no checkpoint into {PLACEHOLDER} before its last step"
         return None
 
@@ -121,7 +121,7 @@ class TrainingAdapter(CommandAdapter):
         if self.unknown:
             return self.unknown
         try:
-            steps = _Course.of(self._controls[schedule.workload][0]).placed(schedule.actions)
+            steps = Course.of(self._controls[schedule.workload][0]).placed(schedule.actions)
         except NotLandedError as error:
             return History((error.args[0],))
         schedules = [dataclasses.replace(schedule, steps=taken) for taken in [*zip(steps), ()]]
