@@ -130,7 +130,7 @@ def _judge_rank(case: Case, rank: str, expected: list[Update]) -> Iterator[Findi
         else:
             kind, text = _other_data(ours[same:], expected, at, is_whole)
         evidence = (
-            f"It was ended after step {reached} of {len(expected)}, and resumed after step {start}.",
+            f"It was ended after step {reached} of {len(expected)}, and resumed after {start}.",
             f"It then made {len(ours)} steps.",
         )
         yield Finding(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from loaderproof.checkers import resume
 from loaderproof.checkers.case import Terms
 from loaderproof.faults.preemption import KillInCheckpoint, Preempt
+from loaderproof.harness.start import shm
 from loaderproof.harness.subjects.command import CommandAdapter
 from loaderproof.model import events
 from loaderproof.model.action import Action, NotLandedError, Step
@@ -72,6 +73,11 @@ class Course(NamedTuple):
         return steps
 
 
+def _fresh_folder() -> "tempfile.TemporaryDirectory[str]":
+    is_private = tempfile.gettempdir().startswith(shm.PATH)  # each run has a /dev/shm of its own
+    return tempfile.TemporaryDirectory(prefix="loaderproof-", dir="/tmp" if is_private else None)
+
+
 def _followed_by(history: History, run: History) -> History:
     start = history.seconds
     later = (dataclasses.replace(e, time=e.time + start) for e in (events.Restarted(), *run.events))
@@ -91,12 +97,13 @@ class TrainingAdapter(CommandAdapter):
 
     def _run(self, schedule: Schedule, seed: int, command: str, folder: str) -> History:
         words = tuple(word.replace(PLACEHOLDER, folder) for word in shlex.split(command))
-        return self.launch(
-            dataclasses.replace(self.spec(schedule, seed), command=words, output=folder)
-        )
+        spec = dataclasses.replace(self.spec(schedule, seed), command=words, output=folder)
+        history = self.launch(spec)
+        kept = (e for e in history.events if not isinstance(e, events.Leak))  # as a kill must leave
+        return dataclasses.replace(history, events=tuple(kept))
 
     def run_unbroken(self, schedule: Schedule) -> History:
-        with tempfile.TemporaryDirectory(prefix="loaderproof-dir-") as folder:
+        with _fresh_folder() as folder:
             return self._run(schedule, 0, self.subject.name, folder)
 
     def what_it_lacks(self, history: History) -> str | None:
@@ -125,7 +132,7 @@ class TrainingAdapter(CommandAdapter):
         except NotLandedError as error:
             return History((error.args[0],))
         schedules = [dataclasses.replace(schedule, steps=taken) for taken in [*zip(steps), ()]]
-        with tempfile.TemporaryDirectory(prefix="loaderproof-dir-") as folder:
+        with _fresh_folder() as folder:
             history = run = self._run(schedules[0], seed, self.subject.name, folder)
             for later in schedules[1:]:
                 if not run.has(events.Fault):
