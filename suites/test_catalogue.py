@@ -11,3 +11,10 @@ def test_loader(fault_trial):
 @pytest.mark.loaderproof(monitor="loaderproof:Monitor", require="recovery")
 def test_monitor(fault_trial):
     fault_trial.check()
+
+
+@pytest.mark.loaderproof(
+    loader="loaderproof:StatefulDataLoader", only="resume/*", require="recovery"
+)
+def test_stateful_loader(fault_trial):
+    assert fault_trial.check() == "recovered"

@@ -99,6 +99,7 @@ def test_our_own_baseline_asks_for_the_best_in_every_scenario():
     baseline = baseline_file.read(ROOT / "ci/baselines/loaderproof.toml")
     best = {s.name: "recovered" if s.recoverable else "clean error" for s in scenarios.CATALOGUE}
     best["signal/winch-storm-shm-manager-fs"] = "not applicable"  # we have no such process
+    best |= {name: "not applicable" for name in best if name.startswith("resume/")}  # no state
     # Waiting out the grace for a sample that never ends is the best that can be done.
     listed = {name: ", ".join(e.symptoms - {"slow"}) or "recovered" for name, e in baseline.items()}
     assert listed == best

@@ -7,6 +7,7 @@ import pytest
 from fixtures import escaping_forks
 from loaderproof import scenarios
 from loaderproof.harness.spec import TrialSpec
+from loaderproof.harness.subjects.command import CommandAdapter
 from loaderproof.model import events
 from loaderproof.model.schedule import Schedule, Subject
 from loaderproof.model.verdict import Outcome
@@ -43,7 +44,9 @@ def test_end_of_a_fork_is_only_what_it_prints(runner, loader, outcomes, printed)
 def test_nor_does_a_fork_speak_for_a_program(runner, error):
     command = (sys.executable, escaping_forks.__file__, error)
     history = runner.launch(
-        TrialSpec(Schedule(Workload()), command=command, floor=30, patience=120)
+        TrialSpec(
+            Schedule(Workload()), 0, CommandAdapter.driver, command=command, floor=30, patience=120
+        )
     )
     assert history.stderr.splitlines()[-1] == error
     assert len(history.of(events.Batch)) == 4

@@ -70,6 +70,20 @@ def test_program_is_gated_under_pytest_which_is_what_shards(pytester):
     pytester.runpytest_inprocess("-p", "no:xdist").assert_outcomes(xfailed=1)
 
 
+def test_loader_that_never_calls_torchs_constructor_is_found(runner):
+    pytest.importorskip("torchdata")
+    program = "import torchdata.stateful_dataloader as s\n"
+    program += "list(s.StatefulDataLoader(range(3), num_workers=1))"
+    spec = TrialSpec(
+        Schedule(Workload()),
+        0,
+        CommandAdapter.driver,
+        command=(sys.executable, "-c", program),
+        floor=30,
+    )
+    assert len(runner.launch(spec).of(events.Batch)) == 3
+
+
 def test_torchrun_with_two_ranks_that_are_not_seeded(capsys):
     hardened = [sys.executable, "-m", "loaderproof", "run", "--"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]

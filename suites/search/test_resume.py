@@ -186,6 +186,13 @@ def test_verdict(resumed, signature, words):
     assert all(words in finding.summary for finding in findings)
 
 
+def test_run_that_is_cut_short_is_judged_by_its_epoch():
+    epoch = [step(1), step(2), step(3), events.EpochBegan()]
+    control = [*epoch, step(4, ["a1", "b1"])]
+    (finding,) = judged(off(3, ["a1", "b1"]), KILL, control=control)
+    assert "2 samples were trained on again, and 2 were skipped" in finding.summary
+
+
 def test_beginning_anew_is_right_when_the_only_checkpoint_is_torn():
     assert judged(*UNBROKEN, OK, fault=TORN) == ()
 

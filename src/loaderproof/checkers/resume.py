@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from loaderproof.checkers.abort import LAST_WORDS
 from loaderproof.checkers.case import Case
-from loaderproof.model.events import Fault, Stall, Update
+from loaderproof.model.events import EpochBegan, Fault, Stall, Update
 from loaderproof.model.history import History
 from loaderproof.model.verdict import Finding, Outcome
 
@@ -46,15 +46,29 @@ def _samples(updates: Sequence[Update]) -> collections.Counter[str]:
     return collections.Counter(sample for update in updates for sample in update.samples)
 
 
+def epoch_edges(history: History, pid: int) -> list[int]:
+    """After how many steps of that process a new epoch began."""
+    steps, edges = 0, set()
+    for event in (each for each in history.events if each.pid == pid):
+        steps += isinstance(event, Update)
+        if isinstance(event, EpochBegan):
+            edges.add(steps)
+    return sorted(edges - {0, steps})
+
+
 def _other_data(
-    ours: Sequence[Update], expected: Sequence[Update], start: int, is_whole: bool
+    ours: Sequence[Update], expected: Sequence[Update], start: int, ends: tuple[int, int]
 ) -> tuple[str, str]:
-    """``ours`` stands in place of ``expected[start:]``, and goes to the end if ``is_whole``."""
-    got, due, known = _samples(ours), _samples(expected[start:]), _samples(expected)
+    """``ours`` stands in place of ``expected[start:]``.
+
+    It must have every sample up to the first of ``ends``, and may have those up to the second.
+    """
+    got, known = _samples(ours), _samples(expected)
     if foreign := sum(count for sample, count in got.items() if sample not in known):
         advice = "their random transforms differ, or they are other samples"
         return "changed", f"{foreign} samples are none that the unbroken run had: {advice}"
-    extra, missing = (got - due).total(), (due - got).total() if is_whole else 0
+    needed, allowed = (_samples(expected[start:end]) for end in ends)
+    extra, missing = (got - allowed).total(), (needed - got).total()
     if extra:
         skipped = f", and {missing} were skipped" if missing else ""
         return "repeated", f"{extra} samples were trained on again{skipped}"
@@ -128,7 +142,11 @@ def _judge_rank(case: Case, rank: str, expected: list[Update]) -> Iterator[Findi
         elif at < len(expected) and ours[same].data == expected[at].data:
             kind, text = _other_state(ours[same], expected[at])
         else:
-            kind, text = _other_data(ours[same:], expected, at, is_whole)
+            # A run that was cut short is held only to the epochs that it went through.
+            edges = [0, *epoch_edges(case.controls[0], expected[0].pid), len(expected)]
+            stop = len(expected) if is_whole else min(start + len(ours), len(expected))
+            ends = max(e for e in edges if e <= stop), min(e for e in edges if e >= stop)
+            kind, text = _other_data(ours[same:], expected, at, ends)
         evidence = (
             f"It was ended after step {reached} of {len(expected)}, and resumed after {start}.",
             f"It then made {len(ours)} steps.",

@@ -139,7 +139,8 @@ def attach(spec: str) -> None:
     link.tell(events.Ready())
     agent = _Agent(link)
     # Both, since ``loaderproof.install`` may replace the method between the two.
-    wrap(DataLoader, "__init__", agent.watch_class)
+    # Not ``__init__``, which a subclass may replace and never call, as torchdata's does.
+    wrap(DataLoader, "__setattr__", agent.watch_class)
     wrap(DataLoader, "__iter__", agent.watch_class)
     if link.stops_at("fork"):
         os.register_at_fork(after_in_parent=agent.after_fork)

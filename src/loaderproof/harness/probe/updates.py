@@ -134,7 +134,8 @@ class _Watcher:
             )
         )
         self._count += 1
-        self._link.reach("update", self._count)
+        if not _rank().isdecimal() or _rank() == "0":  # the one that writes checkpoints
+            self._link.reach("update", self._count)
 
     def watch_loader(self, method: Callable[..., Any], loader: Any, *rest: Any, **more: Any) -> Any:
         wrap(type(loader), "__iter__", self._begin_epoch)
@@ -146,6 +147,8 @@ class _Watcher:
 
 
 def _rank() -> str:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return str(torch.distributed.get_rank())
     name = multiprocessing.current_process().name
     return os.environ.get("RANK") or ("" if name == "MainProcess" else name)
 
@@ -158,4 +161,5 @@ def attach(spec: str) -> None:
     register_module_forward_hook(watcher.after_forward, with_kwargs=True, always_call=True)
     register_optimizer_step_pre_hook(watcher.before_step)
     register_optimizer_step_post_hook(watcher.after_step)
-    wrap(torch.utils.data.DataLoader, "__init__", watcher.watch_loader)
+    # Not ``__init__``, which a subclass may replace and never call, as torchdata's does.
+    wrap(torch.utils.data.DataLoader, "__setattr__", watcher.watch_loader)

@@ -29,14 +29,12 @@ class Course(NamedTuple):
     def of(cls, history: History) -> "Course":
         updates = history.of(events.Update)
         trainer = min(updates, key=lambda update: update.rank).pid  # the rank that usually saves
-        steps, saves, edges = 0, {}, set()
+        steps, saves = 0, {}
         for event in (each for each in history.events if each.pid == trainer):
             steps += isinstance(event, events.Update)
             if isinstance(event, events.Checkpoint):
                 saves[steps] = event.size
-            elif isinstance(event, events.EpochBegan):
-                edges.add(steps)
-        return cls(steps, saves, sorted(edges - {0, steps}))
+        return cls(steps, saves, resume.epoch_edges(history, trainer))
 
     def last_save(self, step: int) -> int:
         """The one that a kill right after this step finds on disk."""
