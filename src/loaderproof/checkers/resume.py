@@ -168,7 +168,10 @@ def check(case: Case) -> Iterator[Finding]:
     last = runs[-1]
     if last.status and not last.has(Fault, Stall):
         words = LAST_WORDS.findall(case.history.stderr.rpartition(RESTART_LINE)[2])
-        cause = words[-1][0][:300] if words else f"status {last.status}"
+        errors = [
+            text for text, name in words if not name.endswith("ChildFailedError")
+        ]  # torchrun's
+        cause = errors[-1][:300] if errors else f"status {last.status}"
         if last.has(Update):
             yield Finding(Outcome.ABORT, f"it resumed, and then failed: {cause}", kind="exit")
         else:
