@@ -174,6 +174,7 @@ def judged(*resumed, fault=KILL, control=UNBROKEN, first=UNBROKEN[:3]):
         ([off(3, optimizer_before="new"), off(4), OK], "wrong data: optimizer", "learning rate"),
         ([off(3, generators="new"), off(4), OK], "wrong data: generator", "dropout"),
         ([step(3, generators="new"), step(4), OK], "", ""),
+        ([step(3, data="less a validation"), step(4), OK], "", ""),
         ([step(3), off(4), OK], "wrong data: model", "step 4 on, the data, weights and optimizer"),
         ([FAILS], "damage: checkpoint", "KeyError: b"),
         ([step(3), FAILS], "abort: exit", "KeyError: b"),

@@ -23,9 +23,12 @@ def _by_rank(history: History) -> dict[str, list[Update]]:
 
 
 def _agreeing(ours: Sequence[Update], theirs: Sequence[Update]) -> int:
-    """For how many steps the two have the same data and the same result."""
+    """For how many steps the two have the same result.
+
+    The inputs only explain a difference. They may include a validation's, which trains nothing.
+    """
     pairs = enumerate(zip(ours, theirs, strict=False))
-    differing = (n for n, (a, b) in pairs if (a.data, a.weights) != (b.data, b.weights))
+    differing = (n for n, (a, b) in pairs if a.weights != b.weights)
     return next(differing, min(len(ours), len(theirs)))
 
 

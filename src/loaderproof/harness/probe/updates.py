@@ -4,6 +4,7 @@ It watches the model's inputs and not the loader's batches. A script that resume
 batches only to drop them, and frameworks fetch one ahead.
 """
 
+import collections
 import contextlib
 import multiprocessing
 import os
@@ -25,6 +26,7 @@ from loaderproof.harness.probe.wrapping import wrap
 from loaderproof.harness.spec import ProbeSpec, load
 from loaderproof.model import events
 
+_MAX_INPUTS = 1024  # tensors that are kept for the next step, which may never come
 _MAX_SAMPLES = 4096  # of one step, which must fit in one message to the keeper
 
 
@@ -74,7 +76,7 @@ class _Watcher:
         self._link = link
         self._count = 0
         self._thread = threading.local()
-        self._inputs: list[torch.Tensor] = []
+        self._inputs: collections.deque[torch.Tensor] = collections.deque(maxlen=_MAX_INPUTS)
         self._models: dict[int, torch.nn.Module] = {}
         self._before = "", ""
         self._files: set[tuple[Path, int, int]] = set()
@@ -112,8 +114,13 @@ class _Watcher:
         self._thread.steps -= 1
         if self._thread.steps:
             return
-        inputs, self._inputs = self._inputs, []
-        buffers = [list(model.buffers()) for model in self._models.values()]
+        inputs = list(self._inputs)
+        self._inputs.clear()
+        trained = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        models = (m for m in self._models.values() if trained.intersection(map(id, m.parameters())))
+        buffers = sorted(
+            {digest.of(_local(buffer)) for model in models for buffer in model.buffers()}
+        )
         self._models.clear()
         # The rows of a step's first input stand for its samples, in each of its forward passes.
         batches = [
