@@ -6,7 +6,7 @@ import pytest
 
 from fixtures.checks import run_python
 from loaderproof import scenarios
-from loaderproof.cli import check, main
+from loaderproof.cli import gating, main
 from loaderproof.harness.runner import Runner
 from loaderproof.model import plain
 from loaderproof.model.schedule import Scenario
@@ -103,7 +103,7 @@ def test_not_applicable_is_no_pass_and_leaves_the_status_alone(capsys):
 
 
 def test_unknown_exits_3_unless_something_failed(monkeypatch):
-    monkeypatch.setattr(check, "Runner", lambda: Runner(namespaces=False))
+    monkeypatch.setattr(gating, "Runner", lambda: Runner(namespaces=False))
     assert main(["check", "--only", "proc/gone"]) == 3
     failing = ["--loader", BROKEN + "flips_one_bit", "--only", "data/two-epochs"]
     assert main(["check", "--only", "proc/gone", *failing]) == 1
