@@ -24,7 +24,7 @@ def check(tmp_path, monkeypatch, capsys):
 
     def run(courses, *flags):
         runner = trials.Scripted(lambda name, seed, _: courses[name][seed % len(courses[name])])
-        monkeypatch.setattr("loaderproof.cli.check.Runner", lambda: runner)
+        monkeypatch.setattr("loaderproof.cli.gating.Runner", lambda: runner)
         status = main(["check", "--out=out", *(f"--only={name}" for name in courses), *flags])
         run.counts = collections.Counter(name for name, _ in runner.runs)
         captured = capsys.readouterr()

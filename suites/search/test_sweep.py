@@ -26,10 +26,10 @@ SUBTLE = "fixtures.subtle_loaders:"
 
 @pytest.fixture
 def sweep(monkeypatch, capsys):
-    """Runs the command on the plots that a test needs, since each costs a survey."""
+    """Runs the command on the runs that a test needs, since each costs a survey."""
 
-    def run(plots, *arguments):
-        monkeypatch.setattr(sweeping, "_RUNS", {name: sweeping._RUNS[name] for name in plots})
+    def run(runs, *arguments):
+        monkeypatch.setattr(sweeping, "_RUNS", {name: sweeping._RUNS[name] for name in runs})
         status, out = main(["sweep", *arguments]), capsys.readouterr().out
         if out.startswith("unknown: it needs ptrace"):
             pytest.skip(out)
@@ -39,7 +39,7 @@ def sweep(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kind", "loader", "plot", "symptom", "source"),
+    ("kind", "loader", "run", "symptom", "source"),
     [
         ("interrupt", "LeaksIfInterrupted", "epoch", "leak: temp files", "os.stat(scratch)"),
         ("errno", "LeaksIfRefused", "epoch", "leak: descriptors", "spare = os.dup(ends[0])"),
@@ -47,9 +47,9 @@ def sweep(monkeypatch, capsys):
         ("kill", "shares_a_lock", "epoch", "clean error: RuntimeError", "os.getppid()"),
     ],
 )
-def test_defect_is_found_at_its_line(sweep, tmp_path, kind, loader, plot, symptom, source):
+def test_defect_is_found_at_its_line(sweep, tmp_path, kind, loader, run, symptom, source):
     options = ["--only", "*subtle_loaders*", "--visits", "1", "--require", "recovery"]
-    status, out = sweep([plot], kind, "--loader", SUBTLE + loader, *options, "--out", str(tmp_path))
+    status, out = sweep([run], kind, "--loader", SUBTLE + loader, *options, "--out", str(tmp_path))
     assert status == 1
     assert source in out.partition(f"\n{symptom}")[2]
     rows = json.loads((tmp_path / "results.json").read_text())["results"]
