@@ -55,6 +55,12 @@ def shared_zygote(monkeypatch, runner):
 
 
 @pytest.fixture
+def no_collect_env(monkeypatch):
+    """It takes seconds, and one test of ``report`` runs it."""
+    monkeypatch.setattr("loaderproof.cli.report._collect_env", lambda: "")
+
+
+@pytest.fixture
 def quick_interpreters(monkeypatch):
     """For tests in whose new interpreters it does not matter when garbage is collected."""
     monkeypatch.setenv("TESTS_COLLECT_RARELY", "1")

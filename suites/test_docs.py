@@ -99,7 +99,7 @@ def run_command(words):
 
 
 @having("sh")
-@pytest.mark.usefixtures("shared_zygote")
+@pytest.mark.usefixtures("shared_zygote", "no_collect_env")
 def test_shell(page, project, monkeypatch):
     select = scenarios.select
     monkeypatch.setattr(scenarios, "select", lambda *arguments: select(*arguments)[:1])

@@ -20,7 +20,7 @@ from loaderproof.report import files
 from loaderproof.search import generating
 from loaderproof.search.sketch import Sketch
 
-pytestmark = pytest.mark.usefixtures("shared_zygote")
+pytestmark = pytest.mark.usefixtures("shared_zygote", "no_collect_env")
 
 EXAMPLE = (ROOT / "examples/my_faults.py").read_text()
 SILENT = "fixtures.careless_loaders:recovers_in_silence"

@@ -23,7 +23,7 @@ from loaderproof.search import generating, shrinking
 from loaderproof.search.fuzzing import Fuzzer
 from loaderproof.search.sketch import Place, PlacedFault, Sketch, build
 
-pytestmark = pytest.mark.usefixtures("shared_zygote")
+pytestmark = pytest.mark.usefixtures("shared_zygote", "no_collect_env")
 
 SLOW, KILL_TRAINER, USR1 = (
     next(recipe for recipe in RECIPES if recipe.text == text)
