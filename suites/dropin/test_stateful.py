@@ -94,12 +94,15 @@ def test_run_hardens_a_later_import_and_names_what_it_left(torchdatas):
     assert done.stderr.endswith("loaderproof did not harden: torchdata.nodes (it was imported).\n")
 
 
-def test_lightning_and_accelerate(torchdatas, tmp_path):
+def test_frameworks(torchdatas, tmp_path):
     """In one interpreter, since the imports take longer than the training."""
-    for name in ("lightning", "accelerate"):
+    for name in ("lightning", "accelerate", "datasets"):
         if not importlib.util.find_spec(name):
             pytest.skip(f"no {name} here")
-    done = run_python(SCRIPT, "lightning,accelerate", tmp_path, cwd=tmp_path)
+    settings = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    done = run_python(
+        SCRIPT, "lightning,hugging_face,accelerate", tmp_path, env=settings, cwd=tmp_path
+    )
     assert done.returncode == 0, done.stderr
     assert "does not resume exactly" not in done.stderr
 

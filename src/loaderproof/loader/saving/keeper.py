@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, IterableDataset
 from loaderproof.loader import compat
 from loaderproof.loader.compat import torchdatas
 from loaderproof.loader.saving import callers, conversion, envelope, fitting, order, plain, runs
+from loaderproof.loader.saving.retracing import DiffersError, ResumableTrack
 from loaderproof.loader.saving.state import State, refuse, warn
 from loaderproof.loader.saving.surroundings import Frozen, Surroundings, freeze, is_of_order, thaw
-from loaderproof.loader.saving.track import DiffersError, Track
 from loaderproof.loader.worker import holders
 from loaderproof.loader.worker.budget import Budget
 from loaderproof.options import Options
@@ -185,7 +185,7 @@ class Keeper:
             around.dataset.load_state_dict(copy.deepcopy(state.lanes[0]["dataset"]))
         self._unfound = around.write(freeze(state.generators))
 
-    def _resume(self, track: Track, state: State, options: Options) -> None:
+    def _resume(self, track: ResumableTrack, state: State, options: Options) -> None:
         assert state.track is not None
         try:
             if problem := track.resume(state.track):

@@ -10,8 +10,9 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 from loaderproof.loader.saving import envelope
+from loaderproof.loader.saving.retracing import ResumableTrack
 from loaderproof.loader.saving.surroundings import Surroundings, samplers_of
-from loaderproof.loader.saving.track import Course, Track
+from loaderproof.loader.saving.track import Course
 
 
 def _split(samplers: list[Any]) -> tuple[Any, int | None, bool]:
@@ -88,18 +89,18 @@ class Order:
 
     def __init__(self, around: Surroundings) -> None:
         self._around = around
-        self.track: Track | None = None
+        self.track: ResumableTrack | None = None
         self.dealt = 0
         self.is_held = False  # ``iter`` then gives the same track again
 
     def __len__(self) -> int:
         return len(self._around.samplers[0])
 
-    def new_track(self, dealt: int = 0) -> Track:
+    def new_track(self, dealt: int = 0) -> ResumableTrack:
         sampler, size, drop_last = _split(self._around.samplers)
         open = functools.partial(_rest_of_epoch, sampler, dealt) if dealt else lambda: iter(sampler)
         course = Course(sampler, open, size, drop_last, uses_hooks=not _deals(sampler))
-        self.track, self.dealt = Track(course, self._around), dealt
+        self.track, self.dealt = ResumableTrack(course, self._around), dealt
         return self.track
 
     def __iter__(self) -> Iterator[Any]:

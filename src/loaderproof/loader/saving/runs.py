@@ -14,9 +14,10 @@ from loaderproof.loader.compat import iterators
 from loaderproof.loader.compat import saving as compat
 from loaderproof.loader.job import Job
 from loaderproof.loader.saving.order import Order
+from loaderproof.loader.saving.retracing import ResumableTrack
 from loaderproof.loader.saving.state import State, warn
 from loaderproof.loader.saving.surroundings import Frozen, Surroundings
-from loaderproof.loader.saving.track import Course, Track
+from loaderproof.loader.saving.track import Course
 from loaderproof.loader.stats import count_wait, stats_of
 from loaderproof.loader.trainer.engine import Engine
 from loaderproof.loader.trainer.iterator import HardenedIterator
@@ -33,10 +34,10 @@ _INDICES_LOST = (
 )
 
 
-def stream_track(loader: DataLoader[Any], around: Surroundings) -> Track:
+def stream_track(loader: DataLoader[Any], around: Surroundings) -> ResumableTrack:
     dataset, size = loader.dataset, getattr(loader.batch_sampler, "batch_size", None)
     course = Course(dataset, lambda: iter(dataset), size, loader.drop_last, loader.collate_fn)
-    return Track(course, around)
+    return ResumableTrack(course, around)
 
 
 class Run:
@@ -127,7 +128,7 @@ class WorkersIterator(HardenedIterator):
 
 
 class InProcessRun(Run):
-    stream: Track | None = None
+    stream: ResumableTrack | None = None
     is_finished = False
     in_hand: tuple[Any, ...] = ()  # the indices that are being fetched
     numbers: dict[str, Any] | None = None  # the dataset's, after its first batch

@@ -2,9 +2,12 @@
 
 import contextlib
 import pickle
+import random
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import torch
 from torch.utils.data import DataLoader
 
 from loaderproof.loader.compat.saving import index_sampler
@@ -60,6 +63,7 @@ class Surroundings:
         self._roots = (loader.generator, self.samplers[0], loader.dataset, loader.collate_fn)
         self._random = RandomState(*self._roots)
         self.search = self._random.search
+        self.loaded = holders.LoadedStates()
         self.parts = [*self.samplers, self.dataset]
         self._first_numbers = [holders.numbers_of(part) for part in self.parts]
 
@@ -89,6 +93,12 @@ class Surroundings:
             yield
         finally:
             self.write(before)
+
+    def reseed_globals(self) -> None:
+        """Only within ``globals_kept``."""
+        random.seed(0)
+        np.random.seed(0)
+        torch.default_generator.manual_seed(0)
 
     def epochs(self) -> list[int | None]:
         return list(map(epoch_of, self.parts))

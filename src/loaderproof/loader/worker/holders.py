@@ -1,15 +1,43 @@
 """Reads the state that a dataset, a sampler or an iterator holds beside its generators."""
 
+import sys
 from typing import Any
 
 import torch
 
 from loaderproof.loader.stats import log
+from loaderproof.loader.worker import reach
+
+_STUCK = "_starting_state_dict"
 
 
 def is_stateful(value: object) -> bool:
     has_both = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
     return has_both and not isinstance(value, torch.nn.Module)  # its state is only weights
+
+
+class LoadedStates:
+    """Loads datasets' states, and sees to it that each holds for one pass only.
+
+    Hugging Face's IterableDataset would begin every later pass at the loaded place too, until
+    ``set_epoch`` is called.
+    """
+
+    def __init__(self) -> None:
+        self._stuck: list[tuple[dict[str, Any], object]] = []
+
+    def load(self, dataset: Any, state: Any) -> None:
+        dataset.load_state_dict(state)
+        if kind := getattr(sys.modules.get("datasets.iterable_dataset"), "IterableDataset", None):
+            found = [vars(inner) for _, inner in reach.find((kind,), dataset)]
+            self._stuck += [(attributes, attributes.get(_STUCK)) for attributes in found]
+
+    def expire(self) -> None:
+        """Before a new pass."""
+        while self._stuck:
+            attributes, state = self._stuck.pop()
+            if attributes.get(_STUCK) is state:
+                attributes[_STUCK] = None
 
 
 def numbers_of(holder: object) -> dict[str, int | float]:

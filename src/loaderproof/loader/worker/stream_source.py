@@ -22,7 +22,7 @@ from loaderproof.loader.transport import exceptions, messages
 from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 from loaderproof.loader.worker import collating
 from loaderproof.loader.worker.budget import Budget
-from loaderproof.loader.worker.holders import is_stateful
+from loaderproof.loader.worker.holders import LoadedStates, is_stateful
 from loaderproof.loader.worker.producing import END, EndOfStream, Producer, Product
 from loaderproof.loader.worker.random_state import RandomState
 from loaderproof.loader.worker.source import Source
@@ -108,12 +108,14 @@ class StreamSource(Source):
         self._status = status
         self._collate = collating.in_place_of(job.collate_fn)
         self._random = RandomState(job.dataset, job.collate_fn)
+        self._loaded = LoadedStates()
         self._number = -1
         self._snapshots = 0
         self._snapshot_budget = Budget(_SNAPSHOT_SHARE, free_seconds=_CHEAP_SNAPSHOT_SECONDS)
         self._begin(Lap(epoch=-1, seed=None))
 
     def _begin(self, lap: Lap) -> None:
+        self._loaded.expire()
         self._lap = lap
         self._iterator: Iterator[Any] | None = None
         self._exhausted = self._ended = False
@@ -221,7 +223,7 @@ class StreamSource(Source):
         try:
             of_dataset, of_iterator = pickle.loads(snapshot.states)
             if of_dataset:
-                self._job.dataset.load_state_dict(*of_dataset)
+                self._loaded.load(self._job.dataset, *of_dataset)
             iterator: Any = self._open()
             if of_iterator:
                 iterator.load_state_dict(*of_iterator)
