@@ -65,9 +65,11 @@ def test_script_that_differs_by_itself_is_unknown_and_is_told_so(capsys):
     )
 
 
-def test_script_that_writes_only_a_log_is_refused(capsys):
-    assert resume("mid-epoch", words=["never-saves"]) == 2
-    assert "writes no checkpoint into {dir}" in capsys.readouterr().err
+def test_script_that_saves_only_when_told_to_end_is_judged_only_by_that(capsys):
+    assert resume("mid-epoch", "term-mid-epoch", words=["never-saves"]) == 3
+    out = capsys.readouterr().out
+    assert "writes no checkpoint into {dir}" in out
+    assert ": 1 held, 0 failed, 1 unknown" in out
 
 
 @pytest.mark.parametrize(

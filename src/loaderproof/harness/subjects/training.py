@@ -57,8 +57,19 @@ class Course(NamedTuple):
         end = next((edge for edge in self.edges if edge > saves[0]), self.steps)
         return end if wants_edge else max((saves[0] + end) // 2, saves[0] + 1)
 
+    def _placed_without_saves(self, action: Action) -> Step:
+        """A script may save only when it is told to end."""
+        if not (isinstance(action, Preempt) and action.has_grace):
+            text = f"unbroken, it writes no checkpoint into {PLACEHOLDER} before its last step"
+            raise NotLandedError(events.Missed(text))
+        end = [*self.edges, self.steps][0]
+        is_at_edge = action.checkpoint == "epoch-end" and self.edges
+        return Step("update", end if is_at_edge else max(end // 2, 1), (action,))
+
     def placed(self, actions: list[Action]) -> list[Step]:
         """One step for each run, whose index counts from where that run should begin."""
+        if not self.saves:
+            return [self._placed_without_saves(actions[0])]
         steps, resumed_at = [], 0
         for action in actions:
             if isinstance(action, Preempt):
@@ -107,8 +118,6 @@ class TrainingAdapter(CommandAdapter):
     def what_it_lacks(self, history: History) -> str | None:
         if not history.has(events.Update):
             return "makes no step of a torch optimizer, so there is nothing to compare"
-        if not Course.of(history).saves:
-            return f"writes no checkpoint into {PLACEHOLDER} before its last step"
         return None
 
     def remarks_on(self, controls: list[History]) -> list[str]:
