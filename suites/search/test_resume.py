@@ -196,6 +196,12 @@ def test_run_that_is_cut_short_is_judged_by_its_epoch():
     assert "2 samples were trained on again, and 2 were skipped" in finding.summary
 
 
+def test_model_that_was_never_loaded_is_named_although_the_first_step_moved_nothing():
+    control = [step(1, weights="w0"), step(2, weights_before="w0"), step(3), step(4)]
+    (finding,) = judged(off(3, weights_before="w0"), off(4), OK, control=control, first=control[:3])
+    assert "from step 3 on, the data is the same, but the model's weights" in finding.summary
+
+
 def test_beginning_anew_is_right_when_the_only_checkpoint_is_torn():
     assert judged(*UNBROKEN, OK, fault=TORN) == ()
 

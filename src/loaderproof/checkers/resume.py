@@ -113,7 +113,7 @@ def _start_of(ours: Sequence[Update], expected: Sequence[Update], reached: int) 
         # A model that was never loaded has its first weights, but goes on with later data.
         return (
             _agreeing(ours, expected[start:]),
-            same_weights and start > 0,
+            same_weights and ours[0].weights_before != expected[0].weights_before,
             same_data,
             same_weights,
             start,

@@ -71,12 +71,17 @@ def _is_checkpoint(path: Path) -> bool:
         )
 
 
+def _no_inputs() -> dict[bool, collections.deque[torch.Tensor]]:
+    return {mode: collections.deque(maxlen=_MAX_INPUTS) for mode in (True, False)}
+
+
 class _Watcher:
     def __init__(self, link: links.Link) -> None:
         self._link = link
         self._count = 0
         self._thread = threading.local()
-        self._inputs: collections.deque[torch.Tensor] = collections.deque(maxlen=_MAX_INPUTS)
+        self._inputs = _no_inputs()  # by whether the model was in training mode
+        self._is_training = True
         self._models: dict[int, torch.nn.Module] = {}
         self._before = "", ""
         self._files: set[tuple[Path, int, int]] = set()
@@ -90,9 +95,10 @@ class _Watcher:
         if self._thread.depth or not torch.is_grad_enabled():
             return
         # One with no weights is a loss if it follows the model, and else a transform of the data.
-        if self._models or any(weight.requires_grad for weight in module.parameters()):
-            self._inputs += (tensor.clone() for tensor in _given(call[:-1]))
-            self._models[id(module)] = module
+        if any(weight.requires_grad for weight in module.parameters()):
+            self._models[id(module)], self._is_training = module, module.training
+        if self._models:
+            self._inputs[self._is_training] += (tensor.clone() for tensor in _given(call[:-1]))
 
     def _note_checkpoint(self) -> None:
         earlier, self._files = self._files, set()
@@ -114,8 +120,8 @@ class _Watcher:
         self._thread.steps -= 1
         if self._thread.steps:
             return
-        inputs = list(self._inputs)
-        self._inputs.clear()
+        # A validation may have run with gradients on. But some models train in eval mode.
+        inputs, self._inputs = list(self._inputs[True] or self._inputs[False]), _no_inputs()
         trained = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
         models = (m for m in self._models.values() if trained.intersection(map(id, m.parameters())))
         buffers = sorted(
