@@ -34,6 +34,7 @@ def seeded(case, kind, **more):
     [
         Case(resumable.Augmented, "shuffled"),
         Case(resumable.HoldsGenerators, "weighted", workers=0),
+        Case(resumable.Plain, "counting", workers=0),
         Case(resumable.SavedStream, persistent=True),
     ],
     ids=lambda case: case.dataset.__name__,

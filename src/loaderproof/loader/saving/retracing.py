@@ -7,11 +7,13 @@ there. It tries the latest mark, and then the epoch's start.
 import contextlib
 import itertools
 import pickle
+from collections.abc import Sequence
 from typing import Any
 
 from loaderproof.loader.saving import plain
 from loaderproof.loader.saving.surroundings import freeze
 from loaderproof.loader.saving.track import SEEKABLE, Mark, Track, items_of
+from loaderproof.loader.worker.holders import numbers_of
 
 Hooks = list[list[Any]]  # the source's state and its iterator's, each in a list that may be empty
 
@@ -41,7 +43,9 @@ class DiffersError(Exception):
 
 
 class ResumableTrack(Track):
-    _hooks_when_new: bytes | None = None  # before any attempt to resume
+    # As they were before any attempt to resume, since one that fails changes them:
+    _hooks_when_new: bytes | None = None
+    _numbers_when_new: Sequence[dict[str, Any]] = ()
 
     def _reopen(self, hooks: Hooks | None) -> None:
         of_source, of_iterator = hooks or ([], [])
@@ -91,10 +95,12 @@ class ResumableTrack(Track):
 
     def _set_counters(self, mark: Mark) -> None:
         around = self._around
+        saved = zip(around.parts, self._numbers_when_new, mark.get("counters", ()), strict=False)
         around.set_epochs(mark["epochs"])
-        for part, counters in zip(around.parts, mark.get("counters", ()), strict=False):
-            if counters and (part is around.dataset) == bool(self._collate):
-                vars(part).update(counters)
+        for part, when_new, counters in saved:
+            numbers = {name: n for name, n in when_new.items() if name != "epoch"} | counters
+            if numbers and (part is around.dataset) == bool(self._collate):
+                vars(part).update(numbers)
 
     def _go_back(self, mark: Mark, held: dict[str, bytes], hooks: Hooks | None) -> bool:
         self._set_counters(mark)
@@ -195,6 +201,7 @@ class ResumableTrack(Track):
 
     def resume(self, saved: dict[str, Any]) -> str:
         """Go to where the saved track was. Returns a warning, if there is cause for one."""
+        self._numbers_when_new = list(map(numbers_of, self._around.parts))
         if not saved["is_open"]:
             self._set_counters(saved["start"])
             for state in (saved["start"]["hooks"] or [[]])[0]:
