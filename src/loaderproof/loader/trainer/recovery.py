@@ -129,7 +129,7 @@ class Recovery:
             return Decision(give_up=with_stack(f"{opening}{summary} {count}", death.stack))
         afresh = _AFRESH if deadlocked and self._forks else ""
         warning = f"{summary} Replacing it{afresh} and redoing its work."
-        takeover = _Takeover(worker.label, summary, warning, death.stack)
+        takeover = _Takeover(worker.label, summary, warning, stack=death.stack)
         takeover.attempt, takeover.interim_note = earlier.attempt, earlier.interim_note
         takeover.was_fatal = earlier.was_fatal or death.task == RESUMING
         self._takeovers[worker.id] = takeover
