@@ -213,11 +213,17 @@ class Client(Launcher):
         self.read_news()
         # One that is still importing has no workers, and will find their lifelines cut.
         is_starting = self.is_starting
-        if not is_starting:
+        # It reports its own end after that of its last worker, which may never come.
+        is_held_up = any(child.is_left_behind for child in self._children.values())
+        if is_held_up:
+            for child in list(self._children.values()):
+                if child is not self._itself:
+                    self.await_end(child)
+        elif not is_starting:
             self.await_end(self._itself)
         self.alive = False
         sockets.close(self.control)
-        return is_starting or self._itself.exitcode == 0
+        return is_starting or is_held_up or self._itself.exitcode == 0
 
     def _end_helper(self) -> str | None:
         ending = self.helper.end()

@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 
 from loaderproof.linux import lifeline, signals, sockets
+from loaderproof.loader.launch import killing
 from loaderproof.loader.launch.interpreters import EarlyOutput
 
-EXIT_SECONDS = 5.0  # killed processes that take longer than this are stuck in the kernel
 NEWS_SECONDS = 0.05
 
 Ends = tuple[socket.socket, socket.socket]  # the worker's ends of its channel and its lifeline
@@ -31,6 +31,7 @@ class Child:
     failure: str = ""  # why it has no exit code, though it is gone
     output: str = ""  # of an interpreter that could not start
     is_watched: bool = True  # if not, its end will never be reported
+    is_left_behind: bool = False  # a kill did not end it, and nobody waits for it
 
     @property
     def has_ended(self) -> bool:
@@ -66,12 +67,13 @@ class Helper:
     def end(self) -> str | None:
         """Kill and reap it. Returns how it ended, if that is known."""
         if self.line.fileno() >= 0:
-            lifeline.cut(self.line)
+            if stays := killing.kill({self.line: self.pid}):
+                killing.warn_of_survivor(self.label)
             sockets.close(self.line)
             # The trainer may ignore SIGCHLD, or reap all children itself.
             with contextlib.suppress(ChildProcessError):
-                _, status = os.waitpid(self.pid, 0)
-                self._ending = describe_exit(os.waitstatus_to_exitcode(status))
+                pid, status = os.waitpid(self.pid, os.WNOHANG if stays else 0)
+                self._ending = describe_exit(os.waitstatus_to_exitcode(status)) if pid else None
             if output := self.early_output.close():
                 self._ending = f"{self._ending or 'died'} ({output})"
         return self._ending
@@ -109,8 +111,8 @@ class Launcher(abc.ABC):
         """Kill and reap the workers that are left. Returns how the helper ended, if known."""
 
     def await_end(self, child: Child) -> None:
-        deadline = time.monotonic() + EXIT_SECONDS
+        deadline = time.monotonic() + killing.EXIT_SECONDS
         while self.alive and child.is_watched and not child.has_ended:
-            if time.monotonic() > deadline:
+            if child.is_left_behind or time.monotonic() > deadline:
                 return
             self.await_news()

@@ -23,6 +23,7 @@ from loaderproof.loader.worker.handlers import TrainerSignals
 
 _server: Any = forkserver._forkserver
 _SERVER_IS_GONE = 255  # the exit code that multiprocessing then gives workers that still live
+_left_behind: list[BaseProcess] = []  # to be reaped by a later launcher
 
 
 def _receive_fd(wrapper: Any) -> int:
@@ -142,6 +143,8 @@ class Spawner(Launcher):
     def close(self) -> None:
         for child in list(self._running):  # their lifelines have been cut
             self.await_end(child)
+        strays = [*_left_behind, *self._running.values()]
+        _left_behind[:] = [process for process in strays if process.exitcode is None]
         while self._outputs:
             self._outputs.popitem()[1].close()
         self.alive = False

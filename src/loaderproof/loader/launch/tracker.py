@@ -27,6 +27,11 @@ def join(fd: int) -> None:
     _tracker._fd = fd
 
 
+def leave_behind() -> None:
+    """At exit, newer Pythons wait for the tracker, which stays as long as any worker does."""
+    _tracker._pid = None
+
+
 def reap_if_dead() -> None:
     """multiprocessing would leave the zombie until it next needs the tracker."""
     with contextlib.suppress(ChildProcessError):

@@ -298,6 +298,7 @@ class Engine:
 
     def _remove_stuck_and_dead(self, stuck: dict[Worker, Death]) -> None:
         self._shutdown.interrupt(list(stuck))
+        self.pool.kill(stuck)
         for worker, death in stuck.items():
             if death.trouble is Trouble.DEADLOCK:
                 self.pool.retire_template_of(worker)  # whose copy of the lock is held for good
@@ -350,6 +351,7 @@ class Engine:
         self._shutdown.end(workers)
         if self.closed:  # another thread may have closed it meanwhile
             self._refuse()
+        self.pool.kill(workers)
         for worker in workers:
             self.pool.remove(worker)
 

@@ -15,7 +15,7 @@ import torch
 
 from loaderproof.linux import signals, sockets
 from loaderproof.loader import interrupts
-from loaderproof.loader.launch.launcher import EXIT_SECONDS
+from loaderproof.loader.launch.killing import EXIT_SECONDS
 from loaderproof.loader.trainer.ledger import Outcome
 
 

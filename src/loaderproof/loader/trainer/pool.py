@@ -8,13 +8,13 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loaderproof.linux import lifeline, sockets
 from loaderproof.loader import interrupts
 from loaderproof.loader.job import Job
-from loaderproof.loader.launch import contexts, forkserver, tracker
+from loaderproof.loader.launch import contexts, forkserver, killing, tracker
 from loaderproof.loader.launch.job_pickle import Pickles
 from loaderproof.loader.launch.launcher import Child, Launcher
 from loaderproof.loader.launch.spawner import Spawner
@@ -25,7 +25,7 @@ from loaderproof.loader.trainer.ledger import Outcome
 from loaderproof.loader.transport import messages, slabs, status_page, unpacking
 from loaderproof.loader.transport.channel import Channel
 from loaderproof.loader.transport.poller import Poller
-from loaderproof.loader.transport.status_page import DISMISSED, LISTENS, POSITION, TASK
+from loaderproof.loader.transport.status_page import DISMISSED, LISTENS, PAUSES, POSITION, TASK
 
 
 class Arrival(Outcome):
@@ -67,6 +67,11 @@ class Worker:
     @property
     def position(self) -> int:
         return self.status[POSITION]
+
+    @property
+    def pauses(self) -> int:
+        """Odd while it waits to try a sample again."""
+        return self.status[PAUSES]
 
     @property
     def listens(self) -> bool:
@@ -260,10 +265,25 @@ class Pool:
         pid = worker.checked_pid
         return self._page.stack_of(worker.id, pid) if pid else ""
 
+    def kill(self, workers: Iterable[Worker]) -> None:
+        """Wait for their ends all at once, and leave behind any that can't be killed."""
+        living = {w.line: w for w in workers if w.is_running and not w.child.is_left_behind}
+        if not living:
+            return
+        with interrupts.postponed():
+            for line, worker in living.items():
+                lifeline.cut(line)
+                worker.launcher.read_news()  # for its pid
+            pids = {line: w.child.pid for line, w in living.items() if w.child.pid}
+            for line in killing.kill(pids):
+                living[line].child.is_left_behind = True
+                tracker.leave_behind()
+                killing.warn_of_survivor(living[line].label)
+
     def remove(self, worker: Worker) -> Death:
         """Kill a worker if it still lives, and say how and where it ended."""
         with interrupts.postponed():
-            lifeline.cut(worker.line)
+            self.kill([worker])
             worker.launcher.await_end(worker.child)
             self._poller.unregister(worker.channel.socket)
             del self.workers[worker.id], self._by_fd[worker.channel.socket.fileno()]
@@ -280,8 +300,7 @@ class Pool:
     def destroy(self) -> None:
         """Kill whatever is left, reap it, and close every descriptor."""
         with interrupts.postponed():
-            for worker in self.workers.values():
-                lifeline.cut(worker.line)
+            self.kill(self.workers.values())
             for launcher in filter(None, [self._launcher, *self._retired]):
                 launcher.close()
             if not self.forks:

@@ -36,6 +36,7 @@ class _Place(NamedTuple):
     child: object
     task: int
     position: int
+    pauses: int  # so each try of a sample is timed by itself
     has_begun: bool  # false while a new interpreter imports, which does not count as a stall
 
 
@@ -65,7 +66,7 @@ class Watchdog:
 
     def _place_of(self, worker: Worker) -> _Place:
         has_begun = self._pool.forks or worker.listens
-        return _Place(worker.child, worker.task, worker.position, has_begun)
+        return _Place(worker.child, worker.task, worker.position, worker.pauses, has_begun)
 
     def _present_stay(self, worker: Worker) -> _Stay | None:
         stay = self._stays.get(worker.id)
@@ -82,7 +83,7 @@ class Watchdog:
                 self._begin_stay(worker)  # we can't tell when it got there, so count from now
             elif pid := worker.checked_pid:
                 self._continue_if_stopped(stay, pid, worker.label, waited)
-                if not blocking.is_traced(self._proc, pid):
+                if not (stay.place.pauses % 2 or blocking.is_traced(self._proc, pid)):
                     stay.stalled += waited
                     stay.locked_out = 0 if is_anyone_free else stay.locked_out + waited
                     if death := self._judge(stay, worker, pid, waited):

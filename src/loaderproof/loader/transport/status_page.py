@@ -12,7 +12,8 @@ import time
 from loaderproof.linux import memfd
 
 # A worker's slots. It sets LISTENS once it handles our signals; the trainer sets DISMISSED.
-TASK, POSITION, LISTENS, DISMISSED, AWAITS_DROPPED_THREAD = SLOTS = range(5)
+# It adds one to PAUSES before and after each wait for another try.
+TASK, POSITION, LISTENS, DISMISSED, AWAITS_DROPPED_THREAD, PAUSES = SLOTS = range(6)
 RESUMING, STARTING, IDLE = -3, -2, -1  # in place of a task's number
 WHOLE_BATCH = -1  # in place of a position: collating, sending, or inside __getitems__
 
