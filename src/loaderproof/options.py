@@ -1,11 +1,16 @@
 """What can be set beyond torch's arguments. ``DataLoader`` describes each option."""
 
+import builtins
 import dataclasses
 import math
-from collections.abc import Mapping
+import pkgutil
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from loaderproof.messages import hint
+
+Errors = type[Exception] | str | Sequence[type[Exception] | str]
 
 
 def _is_count(value: object) -> bool:
@@ -16,6 +21,39 @@ def _is_seconds(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
+def _is_error(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Exception)
+
+
+def _look_up(name: str) -> object:
+    if "." in name:
+        try:
+            return pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"retry_on names {name!r}, which can't be found: {error}") from error
+    if not hasattr(builtins, name):
+        known = [other for other, value in vars(builtins).items() if _is_error(value)]
+        advice = hint(name, known, "name its module too, as in tarfile.ReadError")
+        raise ValueError(f"retry_on names {name!r}, which is not built in; {advice}")
+    return getattr(builtins, name)
+
+
+def _error_class(given: object) -> type[Exception]:
+    found: Any = _look_up(given) if isinstance(given, str) else given
+    if not _is_error(found):
+        raise ValueError(f"retry_on takes subclasses of Exception, and {given!r} is not one")
+    if issubclass(found, StopIteration):
+        raise ValueError("retry_on can't take StopIteration, which ends the data")
+    return found  # type: ignore[no-any-return]
+
+
+def _is_foreign(given: object) -> bool:
+    """Whether it is a name that only the training program may be able to import."""
+    parts = given.split(".") if isinstance(given, str) else []
+    is_dotted = len(parts) > 1 and all(map(str.isidentifier, parts))
+    return is_dotted and parts[0] not in sys.stdlib_module_names
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     max_retries: int = 3
@@ -23,6 +61,7 @@ class Options:
     stall_timeout: float | None = None
     replace_bad_samples: int = 0
     restart_streams: bool = False
+    retry_on: Errors = ()
 
     def __post_init__(self) -> None:
         shutdown, stall = self.shutdown_timeout, self.stall_timeout
@@ -47,6 +86,23 @@ class Options:
         ):
             if not is_valid:
                 raise ValueError(f"{name} must be {expected}, not {getattr(self, name)!r}")
+        for given in self._errors_given:
+            if not _is_foreign(given):
+                _error_class(given)
+        if self.retry_on and not self.max_retries:
+            raise ValueError("retry_on needs max_retries above 0")
+
+    @property
+    def _errors_given(self) -> Sequence[object]:
+        return self.retry_on if isinstance(self.retry_on, list | tuple) else [self.retry_on]
+
+    @property
+    def error_classes(self) -> tuple[type[Exception], ...]:
+        return tuple(map(_error_class, self._errors_given))
+
+    def resolved(self) -> "Options":
+        """With classes for names. It may import modules, so it waits until a loader is used."""
+        return dataclasses.replace(self, retry_on=self.error_classes) if self.retry_on else self
 
     @classmethod
     def named(cls, options: Mapping[str, Any]) -> "Options":

@@ -26,6 +26,12 @@ def test_install_hardens_existing_loaders_and_uninstall_puts_all_back():
     assert [dict(vars(kind)) for kind in (DataLoader, dataloader._BaseDataLoaderIter)] == before
 
 
+def test_name_of_an_error_is_looked_up_when_a_loader_is_used():
+    loaderproof.install(retry_on=["fixtures.datasets.Nothing"])
+    with pytest.raises(ValueError, match=r"'fixtures\.datasets\.Nothing', which can't be found"):
+        iter(DataLoader(range(2), num_workers=1))
+
+
 def test_options_apply_but_not_to_our_own_class():
     loaderproof.install(replace_bad_samples=1)
     dataset = Made(4, lambda index: 1 // index)

@@ -40,6 +40,26 @@ def test_child_interpreter_is_hardened_once_it_imports_torch(tmp_path, shell, fi
     assert "Hardening a DataLoader with 1 workers" in line
 
 
+FLAKY = """
+import torch
+class Throttled(Exception): ...
+errors = [Throttled(), OSError()]
+class Flaky(list):
+    def __getitem__(self, index):
+        if errors:
+            raise errors.pop()
+        return index
+print(*(loader := torch.utils.data.DataLoader(Flaky("ab"), None)), loader.stats.retries)
+"""
+
+
+def test_errors_to_retry_may_be_the_programs_own(quick_interpreters):
+    options = ("--retry-on", "OSError", "--retry-on", "__main__.Throttled")
+    done = run_python(*RUN, *options, "--", sys.executable, "-c", FLAKY)
+    assert done.stdout == "0 1 2\n", done.stderr
+    assert done.stderr.count("Trying again") == 2
+
+
 def test_new_worker_finds_loaderproof_where_it_is_not_installed(tmp_path):
     program = "import sitecustomize, sys, loaderproof.options; print('torch' in sys.modules)"
     done = run_python(*RUN, "--", sys.executable, "-S", "-c", program, cwd=tmp_path)
@@ -104,6 +124,10 @@ print(len(signal.sigpending()))
         (["--stall-timeout", "0", "--", "false"], "--stall-timeout must be"),
         (["--max-retries", "many", "--", "false"], "--max-retries"),
         (["--max-retry", "1", "--", "false"], "unrecognized arguments: --max-retry"),
+        (["--retry-on", "OSErorr", "--", "false"], "did you mean 'OSError'?"),
+        (["--retry-on", "tarfile.Oops", "--", "false"], "'tarfile.Oops', which can't be found"),
+        (["--retry-on", "int", "--", "false"], "--retry-on takes subclasses of Exception"),
+        (["--retry-on", "OSError", "--max-retries", "0", "--", "false"], "needs --max-retries"),
     ],
 )
 def test_bad_usage_gets_one_line(capsys, monkeypatch, arguments, complaint):

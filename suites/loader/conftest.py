@@ -22,3 +22,8 @@ def _no_process_is_left(quick_interpreters):
 def visible_system_calls():
     if not ProcFS().read("self/syscall") or blocking._FUTEX_CALL is None:
         pytest.skip("/proc/PID/syscall can't be read or understood here")
+
+
+@pytest.fixture
+def short_waits(monkeypatch):
+    monkeypatch.setattr("loaderproof.loader.worker.tries._FIRST_WAIT_SECONDS", 0.001)

@@ -221,7 +221,7 @@ def test_trainer_ends_as_it_would_with_no_noise_or_leftover(runner, tmp_path, na
     assert next(log.read(tmp_path / "log")).totals["processes"] >= 1
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", range(1, log.VERSION + 1))
 def test_stored_log_opens_whole(version):
     path = ROOT / f"fixtures/stored/monitor-v{version}.jsonl"
     for line, reading in zip(path.read_text().splitlines(), log.read(path), strict=True):

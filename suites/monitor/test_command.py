@@ -166,7 +166,7 @@ def test_log_that_is_cut_off_is_summed_up_and_drawn(tmp_path, capsys):
 )
 def test_bad_usage_gets_one_line(tmp_path, monkeypatch, capsys, arguments, complaint):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "newer").write_text('{"format": "loaderproof-monitor", "version": 3}\n')
+    (tmp_path / "newer").write_text('{"format": "loaderproof-monitor", "version": 99}\n')
     assert main(["monitor", *arguments]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert complaint in line

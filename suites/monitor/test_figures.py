@@ -11,6 +11,7 @@ import torch
 
 from fixtures.checks import run_python, wait_until
 from fixtures.datasets import Made, Tripwire
+from fixtures.flaky_storage import Outage
 from fixtures.puppet import puppet
 from loaderproof import DataLoader, Monitor
 from loaderproof.monitor import cpu
@@ -135,6 +136,19 @@ def test_workers_are_labelled_and_slabs_respawns_and_waits_counted():
     assert (grown["workers"], grown["loader_respawns"]) == (2, 1)
     assert grown["loader_wait_seconds"] == about(loader.stats.wait_seconds)
     assert grown["shared_bytes"] == about(len(kept) * 8 * MIB)
+
+
+def test_retries_are_counted():
+    loader = DataLoader(Made(2, Outage([1]).touch), num_workers=1, retry_on=OSError)
+    assert growth(Monitor(), lambda: list(loader))["loader_retries"] == 1
+
+
+def test_counters_of_an_older_loader_are_read():
+    with puppet() as (pid, run):
+        run("import struct; from loaderproof.linux import counters")
+        run("counters._LAYOUT = struct.Struct('2d'); counters.own()[0] = 2")
+        sample = Monitor(pid).sample()
+    assert (sample["loader_respawns"], sample["loader_retries"]) == (2, 0)
 
 
 def test_torchs_workers_are_labelled_too():

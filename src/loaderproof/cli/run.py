@@ -25,7 +25,13 @@ def register(commands: Any) -> None:
         argument_default=argparse.SUPPRESS,
     )
     add = parser.add_argument
-    add("--max-retries", type=int, metavar="N", help="of a batch whose worker died (default 3)")
+    add("--max-retries", type=int, metavar="N", help="after a death or an error (default 3)")
+    add(
+        "--retry-on",
+        action="append",
+        metavar="EXCEPTION",
+        help="try a sample again after this error, as in OSError or tarfile.ReadError; repeatable",
+    )
     add(
         "--shutdown-timeout",
         type=float,
@@ -48,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         Options(**options)
     except ValueError as error:
-        flag = re.sub(r"^\w+", lambda name: "--" + name[0].replace("_", "-"), str(error))
+        flag = re.sub("|".join(NAMES), lambda name: "--" + name[0].replace("_", "-"), str(error))
         raise UsageError(flag) from error
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
         signal.signal(number, signal.SIG_DFL)

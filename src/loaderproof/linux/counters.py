@@ -12,10 +12,12 @@ from typing import Any
 from loaderproof.linux import memfd
 from loaderproof.linux.procfs import ProcFS, Stat
 
-RESPAWNS, WAIT_SECONDS = range(2)
+RESPAWNS, WAIT_SECONDS, RETRIES = range(3)
 
-_NAME = "loaderproof-counters-1"  # with the layout's version
-_LAYOUT = struct.Struct("2d")
+_NAME = (
+    "loaderproof-counters-1"  # with the layout's version, which a further total at the end keeps
+)
+_LAYOUT = struct.Struct("3d")
 
 
 @functools.cache
@@ -38,6 +40,6 @@ def shown_by(proc: ProcFS, stat: Stat) -> dict[int, tuple[float, ...]]:
         path = f"{stat.pid}/fd/{number}"
         if (proc.link(path) or "").startswith(f"/memfd:{_NAME} "):
             inode, raw = proc.inode(path), proc.read(path, _LAYOUT.size)
-            if inode and raw and len(raw) == _LAYOUT.size:
-                found[inode] = _LAYOUT.unpack(raw)
+            if inode and raw:  # an older loader has fewer
+                found[inode] = _LAYOUT.unpack(raw.ljust(_LAYOUT.size, b"\0"))
     return found

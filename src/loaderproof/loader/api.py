@@ -21,8 +21,8 @@ class DataLoader(StockLoader[T_co]):
     It takes torch's arguments, yields the same batches for the same seed, and adds these options:
 
     Args:
-        max_retries: how often one batch is redone after its worker died on it, before an error
-            takes its place.
+        max_retries: how often one batch is redone after its worker died on it, or one sample
+            is tried again under ``retry_on``, before an error takes its place.
         shutdown_timeout: the seconds that all workers together get to finish their sample and
             exit, before they are interrupted. By default 5 for each that is busy, as in torch.
         stall_timeout: the seconds that the trainer waits on one sample before its worker is
@@ -31,11 +31,15 @@ class DataLoader(StockLoader[T_co]):
             others, because they raise or keep killing their worker. By default none.
         restart_streams: whether a worker of an IterableDataset starts its stream again if its
             place can't be verified after a death. By default that is an error.
+        retry_on: the exception classes, or their names, after which a sample is tried again, with
+            growing waits and the same random draws. By default none.
 
-    Its ``stats`` has ``respawns``, ``wait_seconds``, and ``replaced_samples`` as pairs of indices.
+    Its ``stats`` has ``respawns``, ``retries``, ``wait_seconds``, and ``replaced_samples`` as pairs
+    of indices.
     """
 
     stats = StatsAttribute()
+    retry_on: options.Errors = ()  # for a loader that an earlier release pickled
 
     def __init__(
         self,
@@ -62,13 +66,15 @@ class DataLoader(StockLoader[T_co]):
         stall_timeout: float | None = None,
         replace_bad_samples: int = 0,
         restart_streams: bool = False,
+        retry_on: options.Errors = (),
     ) -> None:
         self.max_retries = max_retries
         self.shutdown_timeout = shutdown_timeout
         self.stall_timeout = stall_timeout
         self.replace_bad_samples = replace_bad_samples
         self.restart_streams = restart_streams
-        self._options()
+        self.retry_on = retry_on
+        self._options().resolved()
         if replace_bad_samples and isinstance(dataset, torch.utils.data.IterableDataset):
             raise ValueError("replace_bad_samples needs a map-style dataset")
         if stall_timeout is not None and num_workers == 0:

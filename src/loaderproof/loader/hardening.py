@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from loaderproof.options import Options
 
@@ -23,7 +23,7 @@ if sys.platform == "linux":
     try:
         from loaderproof.loader.compat import iterators, workers
         from loaderproof.loader.launch import contexts
-        from loaderproof.loader.saving import keeper
+        from loaderproof.loader.saving import keeper, runs
         from loaderproof.loader.trainer import iterator
     except (ImportError, AttributeError) as error:
         _import_error = error
@@ -105,6 +105,8 @@ def make_iterator(
     if drop_in:
         _log.info("Hardening a DataLoader with %d workers.", loader.num_workers)
     if loader.num_workers == 0:
+        if options.retry_on and isinstance(loader.dataset, IterableDataset):
+            return runs.InProcessIterator.never_saved(loader, options, drop_in=drop_in)
         return iterator.InProcessIterator(loader, options, drop_in=drop_in)
     loader.check_worker_number_rationality()
     return iterator.HardenedIterator(loader, options, drop_in=drop_in)

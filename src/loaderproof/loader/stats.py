@@ -20,6 +20,7 @@ class Stats:
     respawns: int = 0
     wait_seconds: float = 0.0
     replaced_samples: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
+    retries: int = 0
     # By repr, since an index need not be hashable.
     _bad: set[str] = dataclasses.field(default_factory=set, init=False, repr=False)
     # A lock that a dead worker held stays held in later epochs, which have iterators of their own.
@@ -35,6 +36,12 @@ def count_wait(stats: Stats, seconds: float) -> None:
 def count_respawn(stats: Stats) -> None:
     stats.respawns += 1
     counters.own()[counters.RESPAWNS] += 1
+
+
+def record_notice(stats: Stats, who: str, text: str, is_retry: bool) -> None:
+    stats.retries += is_retry
+    counters.own()[counters.RETRIES] += is_retry
+    log.warning("%s %s", who, text)
 
 
 def stats_of(loader: object) -> Stats:

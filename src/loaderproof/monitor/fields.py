@@ -13,7 +13,7 @@ OF_THE_TREE = (
     *("processes", "workers", "cpu_percent", "cpu_percent_processes"),
     *(name for summed in SUMMED for name in (summed, f"{summed}_processes")),
     *("pss_age_seconds", "fd_limit_percent", "loader_respawns", "loader_wait_seconds"),
-    "gpus_unreadable",
+    *("loader_retries", "gpus_unreadable"),
     *("cgroup_memory_bytes", "cgroup_memory_limit_bytes", "cgroup_oom_kills"),
     *("cgroup_cpu_limit_percent", "cgroup_throttled_seconds"),
     *("host_memory_bytes", "host_memory_limit_bytes", "dev_shm_bytes", "dev_shm_limit_bytes"),
@@ -21,7 +21,8 @@ OF_THE_TREE = (
 # They only grow, so a summary gives just their last value.
 COUNTERS = (
     *("read_bytes", "written_bytes", "disk_read_bytes", "disk_written_bytes"),
-    *("loader_respawns", "loader_wait_seconds", "cgroup_oom_kills", "cgroup_throttled_seconds"),
+    *("loader_respawns", "loader_retries", "loader_wait_seconds"),
+    *("cgroup_oom_kills", "cgroup_throttled_seconds"),
 )
 
 

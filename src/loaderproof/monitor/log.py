@@ -11,7 +11,7 @@ from typing import Any
 from loaderproof.messages import too_new
 from loaderproof.monitor.fields import Reading
 
-VERSION = 2  # which only added a field to 1
+VERSION = 3  # 2 and 3 only added a field each, which is unknown in older lines
 _FORMAT = "loaderproof-monitor"
 
 

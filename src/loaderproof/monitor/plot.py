@@ -21,7 +21,7 @@ _PANELS = (
         _GIB,
         ("memory_bytes", "shared_bytes", "cgroup_memory_bytes", "cgroup_memory_limit_bytes"),
     ),
-    ("count", 1, ("open_fds", "threads", "processes", "loader_respawns")),
+    ("count", 1, ("open_fds", "threads", "processes", "loader_respawns", "loader_retries")),
     ("I/O, GiB", _GIB, ("read_bytes", "written_bytes", "disk_read_bytes")),
     ("lost, s", 1, ("loader_wait_seconds", "cgroup_throttled_seconds")),
     ("GPU, %", 1, ("gpu_percent",)),

@@ -110,6 +110,7 @@ class Reader:
         sums = [sum(column) for column in zip(*self._counters.values(), strict=True)]
         return {
             "loader_respawns": int(sums[counters.RESPAWNS]),
+            "loader_retries": int(sums[counters.RETRIES]),
             "loader_wait_seconds": sums[counters.WAIT_SECONDS],
         }
 

@@ -21,6 +21,7 @@ _NOTES = {
     "/dev/shm": ("dev_shm_bytes", "dev_shm_limit_bytes"),
     "waited for data": ("loader_wait_seconds",),
     "respawns": ("loader_respawns",),
+    "retries": ("loader_retries",),
     "unreadable GPUs": ("gpus_unreadable",),
     "throttled": ("cgroup_throttled_seconds",),
 }

@@ -50,7 +50,7 @@ def describe_job(
         workers=loader.num_workers,
         base_seed=int(iterator._base_seed),
         shared_seed=iterator._shared_seed,
-        options=options,
+        options=options.resolved(),
         drop_in=drop_in,
     )
 

@@ -53,7 +53,7 @@ class ResumableTrack(Track):
         self._around.loaded.expire()
         if of_source:
             self._around.loaded.load(self._course.source, *pickle.loads(pickle.dumps(of_source)))
-        self._iterator = self._course.open()
+        self._iterator = self._open()
         if of_iterator:
             self._iterator.load_state_dict(*pickle.loads(pickle.dumps(of_iterator)))
 
@@ -64,7 +64,7 @@ class ResumableTrack(Track):
         if of_source:
             self._around.loaded.load(self._course.source, *of_source)
         with self._around.globals_kept():
-            self._iterator = self._course.open()
+            self._iterator = self._open()
         if of_iterator:
             self._iterator.load_state_dict(*of_iterator)
         self.steps = steps
@@ -136,6 +136,10 @@ class ResumableTrack(Track):
                 self._run_to(2 * self.steps + _SPARE_STEPS)  # the draws may have put its end off
             is_same &= self._is_spent
             self._is_spent, self.steps = True, saved["steps"]
+        elif (
+            self._is_spent and not saved["is_spent"]
+        ):  # as when a read failed and its generator died
+            is_same = False
         return is_same, self._around.read_globals() != before
 
     def _from_latest(self, saved: dict[str, Any], held: dict[str, bytes]) -> bool:

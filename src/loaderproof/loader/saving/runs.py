@@ -15,6 +15,7 @@ from loaderproof.loader.compat import saving as compat
 from loaderproof.loader.job import Job
 from loaderproof.loader.saving.order import Order
 from loaderproof.loader.saving.retracing import ResumableTrack
+from loaderproof.loader.saving.retrying import RetryingTrack
 from loaderproof.loader.saving.state import State, warn
 from loaderproof.loader.saving.surroundings import Frozen, Surroundings
 from loaderproof.loader.saving.track import Course
@@ -23,7 +24,7 @@ from loaderproof.loader.trainer.engine import Engine
 from loaderproof.loader.trainer.iterator import HardenedIterator
 from loaderproof.loader.trainer.ledger import Bookmark
 from loaderproof.loader.worker import holders
-from loaderproof.loader.worker.fetching import InProcessFetcher
+from loaderproof.loader.worker.in_process import InProcessFetcher, tries_in_process
 from loaderproof.loader.worker.saved_map import SavedMapSource
 from loaderproof.loader.worker.saved_stream import SavedStreamSource
 from loaderproof.options import Options
@@ -34,9 +35,13 @@ _INDICES_LOST = (
 )
 
 
-def stream_track(loader: DataLoader[Any], around: Surroundings) -> ResumableTrack:
+def stream_track(
+    loader: DataLoader[Any], around: Surroundings, job: Job | None = None
+) -> ResumableTrack:
     dataset, size = loader.dataset, getattr(loader.batch_sampler, "batch_size", None)
     course = Course(dataset, lambda: iter(dataset), size, loader.drop_last, loader.collate_fn)
+    if job and job.options.retry_on:
+        return RetryingTrack(course, around, job, tries_in_process(job.options, stats_of(loader)))
     return ResumableTrack(course, around)
 
 
@@ -161,17 +166,24 @@ class InProcessIterator(compat.BareInProcessIterator):
             compat.set_seeds(self, *run.stored.seeds[:2])
         base, shared = compat.seeds_of(self)
         run.seeds = [base, shared, shared]
+        job = iterators.describe_job(self, loader, options, drop_in=drop_in)
         if run.order is None:
-            run.stream = stream_track(loader, run.around)
+            run.stream = stream_track(loader, run.around, job)
             if not run.stored:
                 run.stream.begin()
             self.make_batch = run.stream.__next__  # type: ignore[method-assign]
         else:
-            job = iterators.describe_job(self, loader, options, drop_in=drop_in)
             self._fetch, self._track = (
                 InProcessFetcher(job, self._stats),
                 iter(run.order.track or ()),
             )
+
+    @classmethod
+    def never_saved(cls, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> Any:
+        """For ``retry_on``: a stream is tried again as it is resumed, from a known place."""
+        around = Surroundings(loader)
+        around.loaded = vars(loader).setdefault("_loaderproof_loaded", around.loaded)
+        return cls(loader, options, InProcessRun(loader, around, None), drop_in=drop_in)
 
     def make_batch(self) -> Any:
         run = self._run

@@ -70,11 +70,14 @@ class Track:
         if self._collate or not self._size:
             self._open_anew()
 
+    def _open(self) -> Iterator[Any]:
+        return self._course.open()
+
     def _open_anew(self) -> None:
         self._around.loaded.expire()
         self._around.search()
         self._start = self._start_mark()
-        self._iterator = self._course.open()
+        self._iterator = self._open()
 
     def __iter__(self) -> "Track":
         return self

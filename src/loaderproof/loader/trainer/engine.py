@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from loaderproof.loader.job import Job
 from loaderproof.loader.launch import contexts
-from loaderproof.loader.stats import Stats, count_respawn, log
+from loaderproof.loader.stats import Stats, count_respawn, log, record_notice
 from loaderproof.loader.trainer.deaths import Death, Trouble
 from loaderproof.loader.trainer.ledger import Bookmark, Ledger, Outcome, Task
 from loaderproof.loader.trainer.pinning import Pinnable, Pinner
@@ -321,11 +321,15 @@ class Engine:
         progress, pinner = False, self.pinner
         try:
             for message in worker.arrivals():
-                progress = True
                 if isinstance(message, Arrival):
                     outcome = Pinnable(message, pinner.pin) if pinner else message
                     self.ledger.settle(worker.id, outcome)
+                    progress = True
                     continue
+                if isinstance(message, messages.Notice):
+                    record_notice(self._stats, worker.label, *message)
+                    continue
+                progress = True
                 self.ledger.apply(worker.id, self._recovery.after_resuming(worker, message))
                 if not message.carries_on:
                     self._retire([worker])

@@ -8,11 +8,12 @@ assignment each, so they are always right, and ``repair`` derives the rest from 
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from loaderproof.loader.stats import Replacement
 from loaderproof.loader.trainer.deaths import Death, Trouble
+from loaderproof.loader.transport.exceptions import Captured
 from loaderproof.loader.transport.messages import Request, State
 from loaderproof.loader.worker.source import Source
 
@@ -33,11 +34,12 @@ class Outcome:
 
 
 class Lost(Outcome):
-    def __init__(self, reason: str, ends_lane: bool, is_void: bool = False) -> None:
+    def __init__(self, reason: str | Captured, ends_lane: bool, is_void: bool = False) -> None:
         self._reason, self.ends_lane, self.is_void = reason, ends_lane, is_void
 
     def open(self) -> Any:
-        raise RuntimeError(self._reason)
+        reason = self._reason
+        raise RuntimeError(reason) if isinstance(reason, str) else reason.rebuild()
 
 
 _AFTER_THE_END = Lost("the stream has ended", ends_lane=True, is_void=True)
@@ -47,8 +49,9 @@ class Decision(NamedTuple):
     """What recovery wants done to a lane. With no field set, its work is just redone."""
 
     lose_batch: str = ""  # this error takes the place of the oldest batch that it owes
-    give_up: str = ""  # this error takes the place of all its batches in this epoch
+    give_up: str | Captured = ""  # this error takes the place of all its batches in this epoch
     substitute: int | None = None  # the position of a sample to replace in that oldest batch
+    failure: tuple[Hashable, ...] = ()  # the place of one that a new process is to try again
 
 
 class Task:
@@ -73,6 +76,7 @@ class Lane:
     # Since its last batch:
     deaths_in_a_row: int = 0
     deadlocks: int = 0
+    failures: tuple[Hashable, ...] = ()
     # For the rest of the epoch:
     ended: bool = False
     given_up: Lost | None = None
@@ -132,7 +136,7 @@ class Ledger:
         self._turn = 0
         for lane in self.lanes:
             lane.undelivered = lane.deaths_in_a_row = lane.deadlocks = 0
-            lane.ended, lane.given_up = False, None
+            lane.ended, lane.given_up, lane.failures = False, None, ()
 
     def keep_bookmark(self, stored: Bookmark | None) -> None:
         """For the epoch that has just begun, or that carries on from a stored bookmark."""
@@ -181,6 +185,7 @@ class Ledger:
         self._advance(lane, outcome)
         if type(outcome) is not Lost:
             lane.deaths_in_a_row = lane.deadlocks = 0
+            lane.failures = ()
             if lane.history is not None:
                 lane.history.append(task.request)
                 lane.history_bytes += len(task.request.indices) + _REQUEST_BYTES
@@ -213,6 +218,7 @@ class Ledger:
 
     def apply(self, worker: int, decision: Decision) -> None:
         lane = self.lanes[worker]
+        lane.failures += decision.failure
         if decision.give_up:
             lane.given_up = Lost(decision.give_up, self._can_run_out)
         elif decision.lose_batch:

@@ -123,7 +123,7 @@ class Worker:
         sockets.close(self.channel.socket, self.line)
         self.borrower.release()
 
-    def arrivals(self) -> Iterator[Arrival | messages.Ready]:
+    def arrivals(self) -> Iterator[Arrival | messages.Ready | messages.Notice]:
         """The messages that can be had without waiting."""
         channel, borrower = self.channel, self.borrower
         while channel.read():

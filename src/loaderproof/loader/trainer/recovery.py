@@ -88,7 +88,9 @@ class Recovery:
         history = lane.history or ()
         replay = tuple(history) if takeover.replays else ()
         attempt, was_fatal = takeover.attempt, takeover.was_fatal
-        return messages.Resume(lane.state, epoch, attempt, was_fatal, len(history), replay)
+        return messages.Resume(
+            lane.state, epoch, attempt, was_fatal, len(history), replay, lane.failures
+        )
 
     def _may_substitute(self, task: Task) -> bool:
         position, fatal = _common_position(task), task.request.fatal
@@ -151,7 +153,15 @@ class Recovery:
             restarted.summary = restarted.opening = f"{worker.label} was given a saved state."
         takeover = self._takeovers.setdefault(worker.id, restarted)
         if ready.verdict == messages.GIVE_UP:
-            return Decision(give_up=f"{self._takeovers.pop(worker.id).summary} {ready.note}")
+            if ready.error:
+                self._warn(worker.id)
+            summary = self._takeovers.pop(worker.id).summary
+            return Decision(give_up=ready.error or f"{summary} {ready.note}")
+        if ready.verdict == messages.START_OVER:
+            self._warn(worker.id)
+            takeover.summary = f"{worker.label} {ready.note}."
+            takeover.opening = f"{worker.label} was restarted for another try."
+            return Decision(failure=(ready.place,))
         if ready.verdict == messages.RESUMED:
             self._conclude(worker.id, ready.note)
         elif ready.verdict == messages.TRY_AGAIN:

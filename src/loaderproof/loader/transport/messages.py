@@ -2,14 +2,17 @@
 
 import io
 import pickle
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
 
+from loaderproof.loader.transport.exceptions import Captured
+
 _ONLY_INT = {int}
 
 BATCH, ERROR, END = range(3)  # what a parcel holds; at a stream's end, nothing
-RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, TRY_REPLAY, GIVE_UP = range(5)
+RESUMED, RESUMED_UNCHECKED, TRY_AGAIN, TRY_REPLAY, GIVE_UP, START_OVER = range(6)
 
 State = dict[str, bytes]  # a source's, as named pickles; each answer has those that changed
 STORED = "stored"  # an entry that is not empty while the state is as a state_dict gave it
@@ -35,6 +38,7 @@ class Resume(NamedTuple):
     was_fatal: bool  # one died while it resumed
     history_length: int  # the requests that were answered, or 0 if they were not kept
     history: tuple[Request, ...]  # only after TRY_REPLAY
+    failures: tuple[Hashable, ...] = ()  # the place of each START_OVER since the last batch
 
 
 class Start(NamedTuple):
@@ -46,14 +50,26 @@ class Start(NamedTuple):
 
 
 class Ready(NamedTuple):
-    """A replacement's reply to ``Resume``. After RESUMED_UNCHECKED another follows later."""
+    """A replacement's reply to ``Resume``. After RESUMED_UNCHECKED another follows later.
+
+    Any worker may send START_OVER at any time, to have a new process try its work again.
+    """
 
     verdict: int
     note: str = ""  # for the user
+    place: Hashable = None  # with START_OVER
+    error: Captured | None = None  # with GIVE_UP, if the dataset's own error is the reason
 
     @property
     def carries_on(self) -> bool:
         return self.verdict in (RESUMED, RESUMED_UNCHECKED)
+
+
+class Notice(NamedTuple):
+    """To be logged, after the worker's name."""
+
+    text: str
+    is_retry: bool = False
 
 
 # The messages of every batch are plain tuples, which are quicker to make.
@@ -62,8 +78,8 @@ Order = tuple[Any, ...]  # to a worker: a task's number, then the fields of its 
 Answer = tuple[int, Region, State, list[tuple[Any, Any, str]]]
 # The numbers of the new slabs (one for each descriptor), of those lent, and of those dropped.
 SlabNews = tuple[list[int], list[int], list[int]]
-# From a worker: the answer to its oldest unanswered order and any slab news, or None and a Ready.
-Report = tuple[Answer, SlabNews | None] | tuple[None, Ready]
+# From a worker: the answer to its oldest unanswered order and any slab news, or None and the rest.
+Report = tuple[Answer, SlabNews | None] | tuple[None, Ready | Notice]
 
 
 def _thaw_tensor(values: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Reads the state that a dataset, a sampler or an iterator holds beside its generators."""
 
+import collections
 import sys
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from loaderproof.loader.stats import log
 from loaderproof.loader.worker import reach
 
+CONTAINERS = (list, dict, set, collections.deque)
 _STUCK = "_starting_state_dict"
 
 
@@ -24,20 +26,24 @@ class LoadedStates:
     """
 
     def __init__(self) -> None:
-        self._stuck: list[tuple[dict[str, Any], object]] = []
+        # Attributes, a name, what was loaded into it, and what a new pass needs there.
+        self._stuck: list[tuple[dict[str, Any], str, object, object]] = []
 
     def load(self, dataset: Any, state: Any) -> None:
         dataset.load_state_dict(state)
         if kind := getattr(sys.modules.get("datasets.iterable_dataset"), "IterableDataset", None):
-            found = [vars(inner) for _, inner in reach.find((kind,), dataset)]
-            self._stuck += [(attributes, attributes.get(_STUCK)) for attributes in found]
+            for _, inner in reach.find((kind,), dataset):
+                self.undo_later(vars(inner), _STUCK, None)
+
+    def undo_later(self, attributes: dict[str, Any], name: str, earlier: object) -> None:
+        self._stuck.append((attributes, name, attributes.get(name), earlier))
 
     def expire(self) -> None:
         """Before a new pass."""
         while self._stuck:
-            attributes, state = self._stuck.pop()
-            if attributes.get(_STUCK) is state:
-                attributes[_STUCK] = None
+            attributes, name, loaded, earlier = self._stuck.pop()
+            if attributes.get(name) is loaded:
+                attributes[name] = earlier
 
 
 def numbers_of(holder: object) -> dict[str, int | float]:

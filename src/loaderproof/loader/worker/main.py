@@ -18,6 +18,7 @@ from loaderproof.loader.transport.status_page import DISMISSED, IDLE, POSITION, 
 from loaderproof.loader.worker import dropped_threads, handlers
 from loaderproof.loader.worker.producing import END, Producer
 from loaderproof.loader.worker.source import Source
+from loaderproof.loader.worker.tries import StartOver, Tries
 
 _MAX_UNCHECKED_BATCHES = 16
 
@@ -44,17 +45,28 @@ class _Worker:
         self._channel, self._status = channel, status
         source, use_slabs, self._resume = channel.receive()
         self._producer, pid = Producer(worker_id, use_slabs), os.getpid()
+        tries = None
         try:
             job = get_job(channel)
+            tries = Tries(job.options, status, self._tell)
+            tries.failures.update(self._resume.failures if self._resume else ())
             compat.become_worker(job, worker_id)
             if job.init_fn is not None:
                 job.init_fn(worker_id)
-            self.source: Source = source(job, self._producer, status)
+            self.source: Source = source(job, self._producer, status, tries)
         except BaseException as error:
             if os.getpid() != pid:  # the sys.exit() of a process that worker_init_fn forked
                 raise
+            if tries:
+                tries.start_over(error, None, "in worker_init_fn")
             # A source that must run out for the epoch to end can't give errors for ever.
             self.source = _FailedSource(self._producer, error, source.can_run_out)
+
+    def _tell(self, notice: messages.Notice) -> None:
+        try:
+            self._channel.send((None, notice))
+        except ConnectionError:  # which would seem to come from the sample
+            raise status_page.Dismissed from None
 
     def serve(self) -> None:
         if self._resume:
@@ -145,6 +157,12 @@ def run(
         _listen(status, dropped)
         worker = _Worker(get_job, worker_id, channel, status)
         worker.serve()
+    except StartOver as wish:
+        status[TASK] = IDLE
+        with contextlib.suppress(EOFError, ConnectionError):
+            channel.send((None, messages.Ready(messages.START_OVER, wish.failure, wish.place)))
+            while True:
+                channel.receive()  # until the trainer ends this worker
     except (EOFError, ConnectionError, status_page.Dismissed):
         pass
     status[TASK] = IDLE

@@ -20,10 +20,13 @@ from loaderproof.loader.transport import exceptions, messages
 from loaderproof.loader.transport.status_page import WHOLE_BATCH
 from loaderproof.loader.worker import collating
 from loaderproof.loader.worker.budget import Budget
-from loaderproof.loader.worker.fetching import Fetcher, InProcessFetcher
+from loaderproof.loader.worker.fetching import Fetcher
+from loaderproof.loader.worker.in_process import InProcessFetcher
 from loaderproof.loader.worker.producing import Producer
 from loaderproof.loader.worker.random_state import RandomState
+from loaderproof.loader.worker.retrying import RetryingFetcher
 from loaderproof.loader.worker.source import Source
+from loaderproof.loader.worker.tries import Tries
 
 _CANARY, _FIRST_CANARY = CANARIES = "canary", "first canary"
 # The first batch can't show state that builds up in the dataset, so the second is one too.
@@ -73,17 +76,28 @@ class MapSource(Source):
 
     fetch_in_process = staticmethod(InProcessFetcher)
 
-    def __init__(self, job: Job, producer: Producer, status: memoryview) -> None:
+    def __init__(self, job: Job, producer: Producer, status: memoryview, tries: Tries) -> None:
         self._producer = producer
         producer.passes_on_stop = job.drop_in
-        self._fetcher = Fetcher(job, status, collating.in_place_of(job.collate_fn))
         self._random = RandomState(job.dataset, job.collate_fn)
+        self._retries, collate = bool(tries.kinds), collating.in_place_of(job.collate_fn)
+        self._fetcher = (
+            RetryingFetcher(job, status, collate, self._random, tries)
+            if self._retries
+            else Fetcher(job, status, collate)
+        )
         self._batches = self._next_canary = 0
         self._searches = Budget(share=0.01, least_gap=0.25)
         self._unchecked: _Canary | None = None
         self._has_first_canary = False
 
     def _fetch(self, request: messages.Request) -> Any:
+        if self._retries:
+            self._random.note()
+        return self._fetch_next(request)
+
+    def _fetch_next(self, request: messages.Request) -> Any:
+        """Straight after an answer, which has noted the generators."""
         spares = pickle.loads(request.spares) if request.spares else None
         return self._fetcher.fetch(pickle.loads(request.indices), spares, request.fatal)
 
@@ -93,7 +107,7 @@ class MapSource(Source):
             self._batches >= self._next_canary and self._searches.is_due()
         ):
             return self._answer_as_canary(request)
-        kind, parcel, _ = self._producer.produce(self._fetch, request)
+        kind, parcel, _ = self._producer.produce(self._fetch_next, request)
         return kind, parcel, self._random.changes(), self._fetcher.replaced
 
     def _answer_as_canary(self, request: messages.Request) -> messages.Answer:

@@ -50,10 +50,13 @@ class Producer:
                 raise
             return self.failure(error)
 
+    def capture(self, error: BaseException) -> exceptions.Captured:
+        place = f"in DataLoader worker {self._worker_id}{exceptions.describe_sample(error)}"
+        return exceptions.Captured.of(error, place, may_stop=self.passes_on_stop)
+
     def failure(self, error: BaseException) -> Product:
         self.lender.cancel_loans()
-        place = f"in DataLoader worker {self._worker_id}{exceptions.describe_sample(error)}"
-        self._content = exceptions.Captured.of(error, place, may_stop=self.passes_on_stop)
+        self._content = self.capture(error)
         parcel, _ = self._pack(self._content, False)
         return Product(messages.ERROR, parcel, zlib.crc32(type(error).__name__.encode()))
 

@@ -27,6 +27,7 @@ class _Generator(NamedTuple):
     write: Callable[[Any], object]
     # Cheap, and different whenever the state is.
     fingerprint: Callable[[], object]
+    held: object = None  # the generator itself, unless it is a global one
 
 
 def _wrap_torch(generator: torch.Generator) -> _Generator:
@@ -108,14 +109,14 @@ def _held_generators(*roots: Any) -> Iterator[tuple[str, _Generator]]:
             continue
         is_on_device = isinstance(value, torch.Generator) and value.device.type != "cpu"
         if not (is_on_device or isinstance(value, random.SystemRandom)):
-            yield path, _wrap(value)
+            yield path, _wrap(value)._replace(held=value)
 
 
 class RandomState:
     """The global generators, and those that ``roots`` hold."""
 
     def __init__(self, *roots: Any) -> None:
-        self.latest: dict[str, bytes] = {}  # as of the last ``changes`` or ``restore``
+        self.latest: dict[str, bytes] = {}  # as of the last call of a method other than ``search``
         self._roots = roots
         self._globals = {
             "random": _wrap_python(random.random.__self__),  # type: ignore[attr-defined]
@@ -125,24 +126,42 @@ class RandomState:
         }
         self._generators = self._globals
         self._fingerprints: dict[str, object] = {}
+        self._unreported: dict[str, bytes] = {}
 
-    def search(self) -> None:
+    def search(self) -> bool:
+        """Whether it found a generator that it did not know."""
+        known = {id(generator.held): generator for generator in self._generators.values()}
         self._generators = {**self._globals, **dict(_held_generators(*self._roots))}
+        return any(id(generator.held) not in known for generator in self._generators.values())
 
     def changes(self) -> dict[str, bytes]:
         """The state of each generator that has changed since the last call."""
-        changed = {}
+        changed, self._unreported = self._unreported, {}
         known = self._fingerprints
-        for name, (read, _, take_fingerprint) in self._generators.items():
+        for name, (read, _, take_fingerprint, _) in self._generators.items():
             if (fingerprint := take_fingerprint()) != known.get(name):
                 known[name] = fingerprint
                 changed[name] = self.latest[name] = pickle.dumps(read())
         return changed
 
+    def note(self) -> None:
+        """Bring ``latest`` up to date, and leave the changes for ``changes`` to give."""
+        self._unreported = self.changes()
+
+    def rewind(self, states: dict[str, bytes]) -> bool:
+        """Set back the generators that were found last. Returns whether any had moved."""
+        self.note()
+        moved = [n for n in states.keys() & self._generators.keys() if states[n] != self.latest[n]]
+        for name in moved:
+            self._generators[name].write(pickle.loads(states[name]))
+            del self._fingerprints[name]  # which need not show a spare Gaussian
+        self.note()
+        return bool(moved)
+
     def restore(self, states: dict[str, bytes]) -> bool:
         """False if some of the generators were not found."""
         self.search()
-        self._fingerprints.clear()
+        self._fingerprints, self._unreported = {}, {}
         self.latest = {name: states[name] for name in states.keys() & self._generators.keys()}
         for name, state in self.latest.items():
             self._generators[name].write(pickle.loads(state))

@@ -12,6 +12,7 @@ from loaderproof.loader.transport import messages
 from loaderproof.loader.worker import holders
 from loaderproof.loader.worker.map_source import CANARIES, MapSource
 from loaderproof.loader.worker.producing import Producer
+from loaderproof.loader.worker.tries import Tries
 
 # The entries that are not generators.
 _DATASET, _CHANGING, _EPOCH = _OWN = ("dataset", "changing", "epoch")
@@ -31,8 +32,8 @@ class SavedMapSource(MapSource):
             messages.STORED: b"yes"
         }
 
-    def __init__(self, job: Job, producer: Producer, status: memoryview) -> None:
-        super().__init__(job, producer, status)
+    def __init__(self, job: Job, producer: Producer, status: memoryview, tries: Tries) -> None:
+        super().__init__(job, producer, status, tries)
         self._dataset, self._has_hooks = job.dataset, holders.is_stateful(job.dataset)
         self._numbers: dict[str, Any] = {}
         self._unfound: messages.State | None = None

@@ -5,6 +5,8 @@ the random generators at the last lap's start, and snapshots if the dataset has 
 A replacement goes back to some earlier point, runs forward to where its predecessor was, and
 carries on only if the checksum is the same. If not, it has used up its copy of the dataset, so a
 further replacement tries the next plan.
+
+A generator dies with its error, so a retry is a replacement too.
 """
 
 import contextlib
@@ -26,19 +28,20 @@ from loaderproof.loader.worker.holders import LoadedStates, is_stateful
 from loaderproof.loader.worker.producing import END, EndOfStream, Producer, Product
 from loaderproof.loader.worker.random_state import RandomState
 from loaderproof.loader.worker.source import Source
+from loaderproof.loader.worker.tries import Tries
 
 _CHEAP_SNAPSHOT_SECONDS = 0.002  # a slower one is taken only often enough to cost this share:
 _SNAPSHOT_SHARE = 0.05
 AT_START = "random at the lap's start"
 
-_FROM_STATE = (
+FROM_STATE = (
     "Its stream was resumed from the dataset's state_dict, and the batches since that state came "
     "out the same. If the state leaves out something that they did not use, later samples may "
     "differ."
 )
-_REPLAYED = "Its stream was replayed, and every batch of this epoch came out the same."
+REPLAYED = "Its stream was replayed, and every batch of this epoch came out the same."
 _LAST_LAP_REPLAYED = (
-    f"{_REPLAYED} If the dataset keeps state from earlier epochs that they did not use, later "
+    f"{REPLAYED} If the dataset keeps state from earlier epochs that they did not use, later "
     "samples may differ."
 )
 _TRUSTED = (
@@ -49,7 +52,7 @@ _NEW_COPY = (
     "Its earlier epochs could not be replayed, so it starts this one from a fresh copy of the "
     "dataset, as a worker that is not persistent does."
 )
-_RESTARTED = (
+RESTARTED = (
     "Its place in the stream could not be verified, so it starts the stream again "
     "(restart_streams=True). Samples may repeat or be missing in this epoch."
 )
@@ -59,7 +62,7 @@ _UNVERIFIABLE = (
     "and load_state_dict, or pass restart_streams=True to start that worker's stream again."
 )
 
-VERIFIED = (_FROM_STATE, _REPLAYED, _LAST_LAP_REPLAYED)
+VERIFIED = (FROM_STATE, REPLAYED, _LAST_LAP_REPLAYED)
 
 Plan = tuple[Callable[[], bool], str]  # a way to resume, and what the user must be told of it
 
@@ -102,10 +105,11 @@ class StreamSource(Source):
         is_whole = position == WHOLE_BATCH
         return "while preparing a batch" if is_whole else f"in sample {position} of its stream"
 
-    def __init__(self, job: Job, producer: Producer, status: memoryview) -> None:
+    def __init__(self, job: Job, producer: Producer, status: memoryview, tries: Tries) -> None:
         self._job = job
         self._producer = producer
-        self._status = status
+        self._status, self._tries = status, tries
+        self._lasting: Exception | None = None  # an error for which no try was left
         self._collate = collating.in_place_of(job.collate_fn)
         self._random = RandomState(job.dataset, job.collate_fn)
         self._loaded = LoadedStates()
@@ -129,8 +133,19 @@ class StreamSource(Source):
             self._iterator = iter(())  # which stays if the dataset's __iter__ raises
             if self._lap.seed is not None:
                 compat.seed_datapipe(self._job.dataset, self._lap.seed)
-            self._iterator = iter(self._job.dataset)
+            try:
+                self._iterator = iter(self._job.dataset)
+            except Exception as error:
+                self._start_over(error)
+                raise
         return self._iterator
+
+    def _start_over(self, error: Exception) -> None:
+        """It returns if the error is to be passed on."""
+        if self._tries.covers(error) and error is not self._lasting:
+            where = self.describe_place(self._job, None, self._status[POSITION])
+            self._tries.start_over(error, (self._lap.epoch, self._lap.batches), where)
+            self._lasting = error
 
     def _fetch(self) -> Any:
         job = self._job
@@ -144,6 +159,9 @@ class StreamSource(Source):
                 samples.append(next(iterator))
         except StopIteration:
             self._exhausted = True
+        except Exception as error:
+            self._start_over(error)
+            raise
         finally:
             self._fetched = len(samples)
         status[POSITION] = WHOLE_BATCH
@@ -156,6 +174,9 @@ class StreamSource(Source):
                 raise
             exceptions.warn_of_early_end(error)
             raise EndOfStream from error
+        except Exception as error:
+            self._start_over(error)
+            raise
 
     def _count(self, product: Product) -> None:
         lap = self._lap
@@ -180,6 +201,9 @@ class StreamSource(Source):
             return END.kind, END.parcel, {}, []
         product = self._producer.produce(self._fetch, digest=True)
         self._count(product)
+        if self._tries.failures:
+            self._tries.failures.clear()
+            self._lasting = None
         changes[f"lap {self._number}"] = pickle.dumps(tuple(self._lap))
         if product.kind == messages.BATCH and (snapshot := self._snapshot()):
             self._snapshots += 1  # two are kept: only the older can be checked against a batch
@@ -208,7 +232,7 @@ class StreamSource(Source):
             if verify and self._lap.first_digest != goal.first_digest:
                 return False
         is_same, self._lap = self._lap.digest == goal.digest, goal
-        return is_same or not verify
+        return is_same or not (verify or self._lasting)  # which may have ended the stream
 
     def _replay(self, laps: list[Lap], random_state: messages.State) -> bool:
         self._random.restore(random_state)
@@ -227,7 +251,8 @@ class StreamSource(Source):
             iterator: Any = self._open()
             if of_iterator:
                 iterator.load_state_dict(*of_iterator)
-        except Exception:
+        except Exception as error:
+            self._start_over(error)
             return False
         self._random.restore(snapshot.random)
         return self._run_up_to(goal, verify=verify)
@@ -243,17 +268,17 @@ class StreamSource(Source):
         snapshots = [s for s in snapshots_in(resume.state) if s.number == self._number]
         checkable = [s for s in snapshots if s.lap.batches < last.batches]
         plans: list[Plan] = [
-            (plan(self._load, s, last, verify=True), _FROM_STATE) for s in checkable[-1:]
+            (plan(self._load, s, last, verify=True), FROM_STATE) for s in checkable[-1:]
         ]
-        caveat = _LAST_LAP_REPLAYED if len(laps) > 1 else _REPLAYED
+        caveat = _LAST_LAP_REPLAYED if len(laps) > 1 else REPLAYED
         plans.append((plan(self._replay, [last], at_start), caveat))
         if len(laps) > 1:  # the dataset may count its epochs
-            plans.append((plan(self._replay, laps, {}), _REPLAYED))
+            plans.append((plan(self._replay, laps, {}), REPLAYED))
         if last.epoch != resume.epoch:
             return [*plans, (plan(self._start_afresh, at_start), _NEW_COPY)]
         plans += [(plan(self._load, s, last, verify=False), _TRUSTED) for s in snapshots[-1:]]
         if self._job.options.restart_streams:
-            plans.append((plan(self._start_afresh, at_start), _RESTARTED))
+            plans.append((plan(self._start_afresh, at_start), RESTARTED))
         return plans
 
     def resume(self, resume: messages.Resume) -> messages.Ready:
@@ -266,6 +291,8 @@ class StreamSource(Source):
         attempt, caveat = plans[min(resume.attempt, len(plans) - 1)]
         if attempt():
             return messages.Ready(messages.RESUMED, caveat)
+        if self._lasting:
+            return messages.Ready(messages.GIVE_UP, error=self._producer.capture(self._lasting))
         if resume.attempt + 1 < len(plans):
             return messages.Ready(messages.TRY_AGAIN)
         return messages.Ready(messages.GIVE_UP, _UNVERIFIABLE)
