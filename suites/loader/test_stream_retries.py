@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import math
 import os
 import random
 import threading
@@ -14,7 +15,7 @@ from fixtures.checks import assert_same
 from fixtures.datasets import Augmented, Tripwire
 from fixtures.flaky_storage import Outage, Together, trained_on
 from loaderproof import DataLoader, StatefulDataLoader
-from loaderproof.loader.saving import journal
+from loaderproof.loader.saving import journal, track
 from loaderproof.loader.worker import tries
 
 pytestmark = pytest.mark.usefixtures("short_waits")
@@ -102,6 +103,13 @@ def test_state_dict_spares_the_replay_and_does_not_shorten_the_next_epoch(worker
     assert not first.is_spent
     assert "resumed from the dataset's state_dict" in caplog.text
     assert list(loader) == list(range(8))
+
+
+@pytest.mark.parametrize("index", [2, 3, 4, 5])
+def test_loading_a_state_keeps_the_trainers_spare_gaussian_as_it_was(index, monkeypatch):
+    monkeypatch.setattr(track, "_MARKS_SHARE", math.inf)  # a mark at every step
+    loader = DataLoader(Seeking(Outage([index])), retry_on=OSError)
+    assert_same(trained_on(loader), trained_on(DataLoader(Seeking(Outage([])))))
 
 
 @either_way

@@ -150,13 +150,17 @@ class RandomState:
 
     def rewind(self, states: dict[str, bytes]) -> bool:
         """Set back the generators that were found last. Returns whether any had moved."""
+        has_moved = False
+        for name in states.keys() & self._generators.keys():
+            # Not by its fingerprint, which misses a spare Gaussian that has been put back.
+            generator, state = self._generators[name], states[name]
+            if differs := pickle.dumps(generator.read()) != state:
+                generator.write(pickle.loads(state))
+                has_moved = True
+            if differs or self.latest.get(name) != state:
+                self._fingerprints.pop(name, None)
         self.note()
-        moved = [n for n in states.keys() & self._generators.keys() if states[n] != self.latest[n]]
-        for name in moved:
-            self._generators[name].write(pickle.loads(states[name]))
-            del self._fingerprints[name]  # which need not show a spare Gaussian
-        self.note()
-        return bool(moved)
+        return has_moved
 
     def restore(self, states: dict[str, bytes]) -> bool:
         """False if some of the generators were not found."""

@@ -56,6 +56,10 @@ RESTARTED = (
     "Its place in the stream could not be verified, so it starts the stream again "
     "(restart_streams=True). Samples may repeat or be missing in this epoch."
 )
+_FROM_THE_TOP = (
+    "It had delivered nothing, so its stream starts again. Samples that it had taken from a shared "
+    "source, such as a queue or an inherited file, are lost."
+)
 _UNVERIFIABLE = (
     "Its stream can't be resumed: when it was replayed, it differed from what had been delivered, "
     "so going on could repeat or skip samples. Make the dataset deterministic, give it state_dict "
@@ -283,9 +287,7 @@ class StreamSource(Source):
 
     def resume(self, resume: messages.Resume) -> messages.Ready:
         if not (laps := laps_in(resume.state)):
-            return messages.Ready(
-                messages.RESUMED, "It had delivered nothing, so its stream starts again."
-            )
+            return messages.Ready(messages.RESUMED, _FROM_THE_TOP)
         self._number = len(laps) - 1
         plans = self._plans(resume, laps)
         attempt, caveat = plans[min(resume.attempt, len(plans) - 1)]
