@@ -59,9 +59,9 @@ def _stopped_worker(harness):
 def test_nothing_outlives_the_harness(number, namespaces_on):
     program = f"""
 import functools, signal, sys
-from loaderproof.cli import check, main
+from loaderproof.cli import gating, main
 signal.signal(signal.SIGINT, signal.default_int_handler)
-check.Runner = functools.partial(check.Runner, namespaces={namespaces_on})
+gating.Runner = functools.partial(gating.Runner, namespaces={namespaces_on})
 loader = "fixtures.broken_loaders:never_resumes_workers"
 sys.exit(main(["check", "--loader", loader, "--only", "kill/worker-stopped", "--trials", "50"]))
 """

@@ -50,7 +50,9 @@ def test_exit_hang_shows_although_dill_is_installed(runner):
     pytest.importorskip("dill", reason="dill is not installed")
     (bug,) = [bug for bug in BUGS if bug.name == "exit-hang"]
     experiment = bug.experiments[0]
-    history = runner.run_script(Script(str(experiment.path), (), (sys.executable,)))
+    # Without the tests' quick start, whose frozen heap changes what is collected at exit.
+    script = Script(str(experiment.path), (), (sys.executable,), ("PYTHONPATH=",))
+    history = runner.run_script(script)
     assert re.search(experiment.signature, history.stderr, re.DOTALL), history.stderr
 
 
