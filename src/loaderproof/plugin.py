@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _SIGNATURE = (
     "loaderproof(loader=None, monitor=None, only=(), require='safety', trials=1, seed=0, "
-    "baseline=None, scenarios=None, command=None)"
+    "baseline=None, scenarios=None, command=None, data=None)"
 )
 
 
@@ -53,6 +53,7 @@ def _cases(
     baseline: str | os.PathLike[str] | None = None,
     scenarios: "Sequence[Scenario] | None" = None,
     command: str | Sequence[str] | None = None,
+    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
 ) -> list[_Case]:
     from loaderproof.gate import baseline_file, referee
     from loaderproof.gate.settings import Settings, of_project
@@ -62,6 +63,7 @@ def _cases(
         "loader": loader,
         "monitor": monitor,
         "command": command,
+        "data": data,
         "only": only,
         "require": require,
     }
@@ -70,6 +72,8 @@ def _cases(
     subjects = settings.judged
     if not subjects:
         raise ValueError("name a loader=, a monitor= or a command=, here or in [tool.loaderproof]")
+    if data is not None and not settings.command:
+        raise ValueError("data= needs a command=")
     if scenarios is not None:
         is_list = isinstance(scenarios, list | tuple) and len(scenarios) > 0
         if not is_list or not all(isinstance(item, Scenario) for item in scenarios):

@@ -15,6 +15,7 @@ from loaderproof.checkers import (
     leak,
     noise,
     resume,
+    storage,
 )
 from loaderproof.checkers.case import Case
 from loaderproof.model import imports
@@ -30,6 +31,7 @@ _CHECKERS: tuple[types.ModuleType, ...] = (
     landing,
     leak,
     noise,
+    storage,
 )
 
 

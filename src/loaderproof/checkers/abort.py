@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Iterator
 
-from loaderproof.checkers import data
+from loaderproof.checkers import data, storage
 from loaderproof.checkers.case import Case
 from loaderproof.model import events
 from loaderproof.model.history import History
@@ -69,10 +69,10 @@ def _judge_program(case: Case) -> Iterator[Finding]:
         else:
             cause = "died" if status < 0 else "failed with no fault injected"
             yield Finding(Outcome.ABORT, f"the program {cause}: {text[:300]}", kind=kind)
-    elif got < usual and not any(data.check(case)):
+    elif got < usual and not any([*data.check(case), *storage.check(case)]):
         complaint = f"the program exited with status 0 after {got} of {usual} batches"
         yield Finding(Outcome.ABORT, f"{complaint}, before its work was done", kind="exit")
-    else:
+    elif not history.faulty_file:  # after which only its data says whether it has recovered
         for error in history.of(events.Error)[:1]:
             yield Finding(
                 Outcome.CLEAN_ERROR, f"it carried on after {error.text}", kind=error.exception

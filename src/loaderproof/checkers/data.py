@@ -90,7 +90,7 @@ def _compare_batches(history: History, controls: Sequence[History]) -> Iterator[
         )
 
 
-def _streams(history: History) -> dict[str, list[str]]:
+def streams(history: History) -> dict[str, list[str]]:
     """For each iterator of a program, the digests of its batches, and "" at an epoch's end."""
     found = collections.defaultdict(list)
     for event in history.events:
@@ -100,15 +100,15 @@ def _streams(history: History) -> dict[str, list[str]]:
 
 
 def have_same_streams(runs: Sequence[History]) -> bool:
-    return all(_streams(run) == _streams(runs[0]) for run in runs)
+    return all(streams(run) == streams(runs[0]) for run in runs)
 
 
 def _compare_streams(history: History, controls: Sequence[History]) -> Iterator[Finding]:
     # A program that catches an error and goes on has chosen other data, and has been told so.
     if history.of(events.Error, events.Interrupted) or not have_same_streams(controls):
         return
-    ours = _streams(history)
-    for name, expected in _streams(controls[0]).items():
+    ours = streams(history)
+    for name, expected in streams(controls[0]).items():
         if (at := _first_difference(ours[name], expected)) is not None:
             if ours[name][at]:
                 yield _wrong("changed", f"batch {at} of {name} differs from a fault-free run")
@@ -120,6 +120,6 @@ def _compare_streams(history: History, controls: Sequence[History]) -> Iterator[
 def check(case: Case) -> Iterator[Finding]:
     if not case.terms.has_own_loop:  # so the dataset is ours, and each sample is known
         yield from _judge_samples(case)
-    if case.controls:
+    if case.controls and not (case.terms.has_own_loop and case.history.faulty_file):  # see storage
         compare = _compare_streams if case.terms.has_own_loop else _compare_batches
         yield from compare(case.history, case.controls)

@@ -22,9 +22,17 @@ def _is_usual(leak: Leak, case: Case) -> bool:
     return bool(usual) and (len(leak.items) <= most or stems.issuperset(map(_stem, leak.items)))
 
 
+def _comes_with_any_error(leak: Leak, case: Case) -> bool:
+    """torch's workers leave their sockets then, which would fail each script that raises."""
+    is_about_storage = case.terms.has_own_loop and case.history.faulty_file
+    return bool(is_about_storage) and all(item.startswith("$TMPDIR/pymp-") for item in leak.items)
+
+
 def check(case: Case) -> Iterator[Finding]:
     in_run = case.history.before(Exit).of(Leak)
-    for leak in (each for each in case.history.of(Leak) if not _is_usual(each, case)):
+    for leak in case.history.of(Leak):
+        if _is_usual(leak, case) or _comes_with_any_error(leak, case):
+            continue
         detail = when = "after the loop" if leak in in_run else "after the trainer ended"
         if leak.kind in ("temp files", "shared memory"):
             first = generalise(min(leak.items, default=""))

@@ -14,7 +14,7 @@ from loaderproof.gate import settings as project
 from loaderproof.gate.settings import Settings
 from loaderproof.model.schedule import Subject
 
-_HARDENING = shlex.join([sys.executable, "-m", "loaderproof", "run", "--"])
+_HARDENING = shlex.join([sys.executable, "-m", "loaderproof", "run"])
 
 
 def register(commands: Any) -> None:
@@ -44,6 +44,10 @@ def register(commands: Any) -> None:
     group = parser.add_argument_group("to check an unmodified program instead").add_argument
     group("--harden", action="store_true", help="also show it under our loader")
     group("--batches", type=usage.positive, metavar="N", help="stop it after these (default 24)")
+    data = "a file, folder or http(s) server whose reads may fail; adds the storage/* scenarios"
+    group("--data", action="append", metavar="PATH", help=data)
+    patience = "wait so much longer before calling it hung, for its own time-outs"
+    group("--patience", type=usage.positive, metavar="SECONDS", help=patience)
     group("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="as in: python train.py")
     parser.set_defaults(run=run, require=None)
 
@@ -54,7 +58,7 @@ def run(arguments: argparse.Namespace) -> Status:
     settings = Settings.checked(values | {"command": words or None}, Path()).over(
         project.of_project()
     )
-    for flag in ("yes", "harden", "batches"):
+    for flag in ("yes", "harden", "batches", "data", "patience"):
         if getattr(arguments, flag) and not settings.command:
             raise UsageError(
                 f"--{flag} needs a command, as in 'check --{flag} … -- python train.py'"
@@ -66,7 +70,8 @@ def run(arguments: argparse.Namespace) -> Status:
         )
     subjects = list(dict.fromkeys(settings.compared + settings.judged))
     if arguments.harden:
-        subjects.append(Subject("command", f"{_HARDENING} {settings.command}"))
+        retrying = " --retry-on OSError" if settings.data else ""
+        subjects.append(Subject("command", f"{_HARDENING}{retrying} -- {settings.command}"))
     source = pyproject.nearest(Path.cwd()) or "a pyproject.toml"
     notice = (
         f"Checking loaderproof's own, as no flag or {source} names yours" if is_about_ours else ""

@@ -76,6 +76,12 @@ def _needs() -> list[_Need]:
             ),
         ),
         _Need(
+            "seccomp notification",
+            _scenario("storage/short-reads"),
+            "storage/*, sweep read",
+            "It needs x86-64, Linux 5.6 or later, and in a container CAP_SYS_PTRACE",
+        ),
+        _Need(
             "ptrace",
             sweeping.plainest_survey("kill"),
             "sweep eintr, sweep kill, sweep errno",

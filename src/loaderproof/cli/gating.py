@@ -49,7 +49,7 @@ def command_of(arguments: argparse.Namespace, example: str) -> list[str]:
 def _read_baseline(path: Path, settings: Settings) -> Baseline:
     known = (*scenarios.WITH_PROGRAMS, *extension.load(settings.extend).scenarios)
     baseline, names = baseline_file.read(path), [scenario.name for scenario in known]
-    for name in (name for name in baseline if name not in names):
+    for name in (name for name in baseline if name.partition("@")[0] not in names):
         advice = hint(name, names, "it is left to pytest")
         print(f"{path}: the catalogue has no scenario {name!r}; {advice}", file=sys.stderr)
     return baseline

@@ -29,7 +29,8 @@ def register(commands: Any) -> None:
         help="inject one kind of fault at every line or system call",
         description="interrupt: Ctrl+C at every line that the trainer runs in the loader. eintr: a "
         "signal inside every blocking call. kill: SIGKILL of a worker at each of its calls. errno: "
-        "a shortage at every call that acquires something, once and from then on.",
+        "a shortage at every call that acquires something, once and from then on. read: "
+        "EIO at the nth read of the dataset's files, likewise.",
         epilog="Exit status: 0 every point that landed held, 1 a failure, 2 bad usage, 3 nothing "
         "landed, as where ptrace is forbidden.",
         allow_abbrev=False,
@@ -40,7 +41,12 @@ def register(commands: Any) -> None:
     usage.add_start_methods(parser, default="fork")
     add_habits(parser, "the dataset has in every run")
     add("--only", action="append", default=[], metavar="GLOB", help="points, as in '*/teardown*'")
-    add("--visits", type=usage.positive, metavar="N", help="to each site (default 2; interrupt 1)")
+    add(
+        "--visits",
+        type=usage.positive,
+        metavar="N",
+        help="to each site (default 2; interrupt 1; read all)",
+    )
     add("--list", action="store_true", help="print the points, and inject nothing")
     usage.add_judging(parser, jobs="2 per core", out="write results.json and failures/ here")
     parser.set_defaults(run=run)

@@ -12,6 +12,7 @@ from typing import Any
 # Importing a module is also what lets stored files name its classes.
 from loaderproof.faults import (  # noqa: F401
     children,
+    connections,
     expectations,
     interrupts,
     preemption,
@@ -20,6 +21,8 @@ from loaderproof.faults import (  # noqa: F401
     resuming,
     samples,
     signals,
+    storage,
+    surveys,
     waits,
 )
 from loaderproof.faults import steps as _steps
@@ -62,7 +65,7 @@ __all__ = [
 
 RECIPES = tuple(
     recipe
-    for family in (signals, samples, waits, children, resources, proc)
+    for family in (signals, samples, waits, children, resources, proc, storage, connections)
     for recipe in family.RECIPES
 )
 

@@ -12,8 +12,10 @@ from loaderproof import scenarios
 from loaderproof.gate import extension, pyproject
 from loaderproof.gate.toml import ConfigError
 from loaderproof.messages import hint
-from loaderproof.model.schedule import Scenario, Subject
+from loaderproof.model.schedule import Scenario, Subject, SubjectKind
+from loaderproof.model.sources import source_of
 from loaderproof.model.verdict import Requirement
+from loaderproof.scenarios import storage
 
 _SUBJECTS = ("loader", "monitor", "compare_loader", "compare_monitor")
 
@@ -33,6 +35,8 @@ class Settings:
     compare_monitor: tuple[str, ...] = ()
     command: str | None = None
     batches: int | None = None  # after which a command is stopped
+    data: tuple[str, ...] = ()  # its files, folders and servers, which may fail
+    patience: int | None = None  # the seconds that its own time-outs need
     extend: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     trials: int | None = None
@@ -80,16 +84,30 @@ class Settings:
         more = extension.load(self.extend)
         among = among or (*scenarios.WITH_PROGRAMS, *more.scenarios)
         selected = []
-        for scenario in scenarios.select(self.only, {subject.kind for subject in subjects}, among):
-            if self.batches and scenario.kind == "command":
-                workload = scenario.schedule.workload.changed(batches=self.batches)
-                schedule = dataclasses.replace(scenario.schedule, workload=workload)
+        for scenario in self._with_data({subject.kind for subject in subjects}, among):
+            if scenario.kind == "command":
+                batches = self.batches or scenario.schedule.workload.dataset.batches
+                schedule = dataclasses.replace(
+                    scenario.schedule,
+                    workload=scenario.schedule.workload.changed(batches=batches, data=self.data),
+                    patience=self.patience or 0,
+                )
                 scenario = dataclasses.replace(scenario, schedule=schedule)
             if more.checkers:
                 checkers = tuple(dict.fromkeys(scenario.checkers + more.checkers))
                 scenario = dataclasses.replace(scenario, checkers=checkers, listed=False)
             selected.append(scenario)
         return selected
+
+    def _with_data(self, kinds: set[SubjectKind], among: Sequence[Scenario]) -> list[Scenario]:
+        def matching(globs: Sequence[str]) -> list[Scenario]:
+            listed = scenarios.select(globs, kinds, among)
+            return [s for each in listed for s in storage.for_sources(each, self.data)]
+
+        for glob in (glob for glob in self.only if not matching([glob])):
+            example = "http://HOST:PORT" if "http" in glob else "PATH"
+            raise ConfigError(f"{glob!r} needs --data {example}, to name what may fail")
+        return matching(self.only)
 
     def over(self, table: "Settings") -> "Settings":
         """These settings, with the table's where these are silent."""
@@ -113,6 +131,14 @@ def _convert(name: str, value: Any, folder: Path) -> Any:
         if isinstance(words, list | tuple) and words and all(isinstance(w, str) for w in words):
             return shlex.join(words)
         expected = "a command line, or a list of its words"
+    elif name == "data":
+        given = value if isinstance(value, list | tuple) else [value]
+        if all(isinstance(each, str | os.PathLike) for each in given):
+            try:
+                return tuple(dict.fromkeys(source_of(os.fspath(each), folder) for each in given))
+            except ValueError as error:
+                raise ConfigError(f"data: {error}") from error
+        expected = "a path or a URL, or a list of them"
     elif name in (*_SUBJECTS, "only", "extend"):
         words = tuple(value) if isinstance(value, list | tuple) else (value,)
         for word in words if name in _SUBJECTS else ():

@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 import time
 from collections.abc import Callable
 
+from loaderproof.harness import effects
 from loaderproof.harness.observe.clock import Clock
 from loaderproof.harness.observe.tree import Tree
 from loaderproof.harness.start.sandbox import Sandbox
 from loaderproof.linux.procfs import Stat
+from loaderproof.linux.seccomp import Trap
 from loaderproof.model import events
 from loaderproof.model.action import Visitor
 from loaderproof.model.job import Process
@@ -27,7 +30,7 @@ class TrialOverError(Exception):
 class TrialJob:
     """Implements ``model.job.Job``, which says what each member means."""
 
-    def __init__(self, tree: Tree, sandbox: Sandbox, clock: Clock, seed: int) -> None:
+    def __init__(self, tree: Tree, sandbox: Sandbox, clock: Clock, seed: int, calls: Trap) -> None:
         self.tree = tree
         self.sandbox = sandbox
         self.clock = clock
@@ -35,6 +38,9 @@ class TrialJob:
         self.group = tree.trainer or 0
         self.workers = tree.workers
         self.tmpdir = str(sandbox.tmpdir)
+        self.data = os.path.realpath(sandbox.root / effects.FOLDER)
+        self.calls = calls
+        self.blocked = tree.blocked
         self.held: list[Visitor] = []
         self.writer = 0
         self.ongoing = contextlib.ExitStack()

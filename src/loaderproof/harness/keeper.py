@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from loaderproof.faults.waits import AWAIT_QUIET
 from loaderproof.harness import effects
+from loaderproof.harness.inject import guard
 from loaderproof.harness.inject.steps import Steps
 from loaderproof.harness.inject.tracer import Tracer
 from loaderproof.harness.job import TrialJob, TrialOverError
@@ -28,8 +29,9 @@ from loaderproof.harness.observe.tree import Tree
 from loaderproof.harness.spec import TrialSpec
 from loaderproof.harness.start.sandbox import Sandbox
 from loaderproof.harness.start.shm import SharedShm
+from loaderproof.linux.seccomp import Trap
 from loaderproof.model import events, plain
-from loaderproof.model.action import Step
+from loaderproof.model.action import Step, Visitor
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Schedule
 from loaderproof.model.workload import Workload
@@ -46,19 +48,22 @@ _MAX_LOGS = 200
 
 
 class Keeper:
-    def __init__(self, spec: TrialSpec, sandbox: Sandbox, trainer: int, inbox: Inbox) -> None:
+    def __init__(
+        self, spec: TrialSpec, sandbox: Sandbox, trainer: int, inbox: Inbox, calls: Trap
+    ) -> None:
         self._spec = spec
         self._schedule = schedule = spec.schedule or Schedule(Workload())
         self._inbox = inbox
         self._tree = Tree(sandbox.open_proc(), trainer)
-        self._job = job = TrialJob(self._tree, sandbox, Clock(spec.floor), spec.seed)
+        self._job = job = TrialJob(self._tree, sandbox, Clock(spec.floor), spec.seed, calls)
         self._steps = Steps(schedule.steps)
         self._lifetimes = Lifetimes()
         self._deadlines = Deadlines(job, schedule.workload.settings.workers, spec.patience)
         self._leftovers = Leftovers(job, schedule.linger)
         self._meter = Meter(spec.limits, self._tree, sandbox)
         pinpoint = schedule.pinpoint
-        self._tracer = Tracer(job, pinpoint) if pinpoint and pinpoint.kind != "interrupt" else None
+        is_traced = pinpoint and pinpoint.kind not in ("interrupt", "read")
+        self._tracer = Tracer(job, pinpoint) if pinpoint and is_traced else None
         self._steps_running: list[threading.Thread] = []
         self._counts_running: list[threading.Thread] = []  # of leftovers, which the trainer awaits
         self._ending_faults = threading.Lock()
@@ -70,14 +75,14 @@ class Keeper:
         reader = threading.Thread(target=self._read_stderr, args=(stderr_pipe,), daemon=True)
         reader.start()
         try:
+            self._launch()
             cancelled = not self._watch(connection)
         finally:
             job.over.set()
             stderr = self._stderr.excerpt()  # what our own clean-up provokes is not the subject's
             self._end_faults()
             living = {stat.pid for stat in self._tree.living()}
-            folder = str(job.sandbox.root / effects.FOLDER)
-            for kind, owner, text in effects.damage_in(folder, living.__contains__):
+            for kind, owner, text in effects.damage_in(job.data, living.__contains__):
                 job.record(events.Damage(text, kind, owner))
             if isinstance(job.sandbox.shm, SharedShm):
                 job.sandbox.shm.remove_files_in_use(self._tree)
@@ -99,6 +104,19 @@ class Keeper:
             )
         lives = self._lifetimes.lives(self._tree.role_of)
         connection.sendall(plain.dumps(History(tuple(job.events), stderr.text, lives)))
+
+    def _launch(self) -> None:
+        """The trainer waits in its first trapped call until this is done."""
+        job = self._job
+        job.calls.listen()
+        guard.refuse_changes(job)
+        for step in self._steps.due_at("launch", None):
+            step.carry_out(job, Visitor(job.trainer, None))
+        job.calls.serve(self._note_own_error)
+
+    def _note_own_error(self, error: Exception) -> None:
+        self._job.record(events.Missed(f"injecting it raised {error!r}", traceback.format_exc()))
+        self._job.over.set()
 
     def _end_faults(self) -> None:
         with self._ending_faults:
@@ -199,10 +217,7 @@ class Keeper:
                 with contextlib.suppress(TrialOverError):
                     work()
             except Exception as error:
-                self._job.record(
-                    events.Missed(f"injecting it raised {error!r}", traceback.format_exc())
-                )
-                self._job.over.set()
+                self._note_own_error(error)
 
         running[:] = [thread for thread in running if thread.is_alive()]
         thread = threading.Thread(target=run, daemon=True)

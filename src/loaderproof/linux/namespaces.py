@@ -42,6 +42,12 @@ class PrivateMounts:
         checked(libc.mount(kind, where, kind, ctypes.c_ulong(flags), how), f"mount {path}")
 
 
+def has_mount_below(folder: str) -> bool:
+    escaped = re.sub(r"[ \t\n\\]", lambda found: f"\\{ord(found[0]):03o}", folder)
+    lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).split("\n")[:-1]
+    return any(line.split(" ")[4].startswith(f"{escaped}/") for line in lines)
+
+
 def mount_layer(mounts: PrivateMounts, path: str, scratch: Path, options: str = "") -> None:
     """Cover a folder with a view of itself, whose changes go to a fresh tmpfs and not to it.
 
@@ -52,8 +58,8 @@ def mount_layer(mounts: PrivateMounts, path: str, scratch: Path, options: str = 
         for name in ("upper", "work"):
             (scratch / name).mkdir()
         (scratch / "upper").chmod(os.stat(path).st_mode)
-        at = re.sub(r"([,:\\])", r"\\\1", str(scratch))
-        layers = f"lowerdir={path},upperdir={at}/upper,workdir={at}/work"
+        lower, at = (re.sub(r"([,:\\])", r"\\\1", str(each)) for each in (path, scratch))
+        layers = f"lowerdir={lower},upperdir={at}/upper,workdir={at}/work"
         # In a user namespace it can keep its own records only in ordinary attributes.
         mounts.mount_fresh("overlay", path, f"{layers},userxattr" if os.geteuid() else layers)
     finally:

@@ -11,6 +11,7 @@ from loaderproof.model.events import Event, Fault, Missed
 from loaderproof.model.job import Job
 
 Point = Literal[
+    "launch",  # a program's process has been made, and has run none of its code
     "ready",  # the subject is imported and has not been used
     "start",  # a fault-free warm-up is over
     "epoch",  # one is about to begin
@@ -50,6 +51,7 @@ class Visitor:
 @dataclass(frozen=True)
 class Action:
     needs = ""  # of the machine, in the words of ``loaderproof doctor``
+    habit = ""  # that a dataset of ours must have, for the action to have something to hit
     may_end_any_worker = True  # so that no loader is blamed for the work that a worker left undone
 
     def inject(self, job: Job, visitor: Visitor) -> None:
@@ -58,6 +60,10 @@ class Action:
 
     def skip(self, job: Job, visitor: Visitor) -> None:
         """Runs instead, if an earlier action of the step has not landed."""
+
+    def traps(self) -> list[str]:
+        """The system calls that must pass through ``job.calls``, from the trainer's birth on."""
+        return []
 
     def duration(self) -> float:
         """The seconds for which it keeps its step going on purpose."""

@@ -144,16 +144,35 @@ class Checkpoint(Event):
 
 
 @dataclass(frozen=True)
+class Access(Event):
+    """One of the first uses that a program makes of its data, in a run with no fault."""
+
+    source: str  # the file, folder or server that the user has named
+    how: Literal["read", "write", "connect"]
+    file: str = ""
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class FileLeft(Event):
+    """What there is in the end of a file that was written to."""
+
+    file: str
+    size: int
+
+
+@dataclass(frozen=True)
 class Fault(Note):
     victims: tuple[int, ...] = ()
     signal: str = ""  # if it is a single signal
     target: str = ""  # of that signal
     message: str = ""  # if it is an error of the dataset's, which must reach the trainer
     is_in_write: bool = False  # it has cut a checkpoint short
+    file: str = ""  # or the URL, if it is a fault of storage
 
 
 class Hit(Event):
-    """The last fault was the schedule's pinpoint."""
+    """The last fault was the schedule's pinpoint, or one that lay in wait for a system call."""
 
 
 @dataclass(frozen=True)

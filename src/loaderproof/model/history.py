@@ -41,6 +41,11 @@ class History:
         """The trainer's, negative for a signal. None if it did not end by itself."""
         return next((event.status for event in self.of(Exit)), None)
 
+    @property
+    def faulty_file(self) -> str:
+        """The file or URL that a storage fault has hit, if one has."""
+        return next((fault.file for fault in self.of(Fault) if fault.file), "")
+
     def before(self, *kinds: type[Event]) -> "History":
         """The events ahead of the first of these kinds; all, if there is none."""
         found = (n for n, event in enumerate(self.events) if isinstance(event, kinds))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from loaderproof.model.events import Event
 
 if TYPE_CHECKING:
+    from loaderproof.linux.seccomp import Trap
     from loaderproof.model.action import Visitor
 
 
@@ -26,6 +27,9 @@ class Job(Protocol):
     group: int  # the process group that a terminal's Ctrl+C would reach
     workers: set[int]  # every pid that has fetched samples
     tmpdir: str
+    data: str  # the folder in which the workload's habits keep their files
+    calls: "Trap"  # holds the system calls that the schedule's actions have asked for
+    blocked: set[int]  # the threads whose calls a fault holds back, which never count as busy
     held: list["Visitor"]  # the workers whose samples are stuck
     writer: int  # the worker that was last found blocked in a write
     ongoing: contextlib.ExitStack  # ends the faults that last, once the loop is over

@@ -9,7 +9,7 @@ from loaderproof.model.program import Program
 from loaderproof.model.workload import Workload, check_import_name
 
 SubjectKind = Literal["loader", "monitor", "command", "training"]
-SweepKind = Literal["interrupt", "eintr", "kill", "errno"]
+SweepKind = Literal["interrupt", "eintr", "kill", "errno", "read"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,10 +32,15 @@ class Schedule:
     pinpoint: Pinpoint | None = None
     best_effort: bool = False  # its steps may get in each other's way, so one that lands is enough
     programs: tuple[Program, ...] = ()  # run in the workload's place, and compared with torch
+    patience: float = 0  # the seconds for which a program's own time-outs may keep it idle
 
     @property
     def actions(self) -> list[Action]:
         return [action for step in self.steps for action in step.actions]
+
+    @property
+    def traps(self) -> list[str]:
+        return sorted({name for action in self.actions for name in action.traps()})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,7 @@ HabitName = Literal[
     "file-lock",
     "cache-file",
     "temp-file",
+    "stored-data",
     "command",
     "helper",
     "thread-pool",
@@ -55,6 +56,7 @@ class Dataset:
     iterable: bool = False  # each worker streams the batches that a sampler would have dealt it
     factory: str = ""  # MODULE:ATTR of the user's map-style dataset, whose samples travel along
     habits: tuple[HabitName, ...] = ()
+    data: tuple[str, ...] = ()  # a program's own files, folders and servers: see ``sources``
     # A sample holds one tensor, fifty of them, or bytes, which no loader can share as a tensor.
     payload: Literal["tensor", "many-tensors", "bytes"] = "tensor"
     sample_bytes: int = 32 * 1024

@@ -7,6 +7,7 @@ import textwrap
 from loaderproof.model import events
 from loaderproof.model.history import History
 from loaderproof.model.ruling import Ruling
+from loaderproof.model.sources import label_of
 from loaderproof.model.verdict import Requirement, Result, Trial
 from loaderproof.report.markup import capped, without_middle
 
@@ -18,6 +19,8 @@ _BOOKKEEPING = (
     events.OwnChild,
     events.Sites,
     events.Hit,
+    events.Access,
+    events.FileLeft,
     events.Seen,
     events.HiddenState,
     events.Expected,
@@ -78,13 +81,16 @@ def timeline(history: History) -> list[str]:
 
 def replay_command(result: Result, trial: Trial, requirement: Requirement) -> str:
     subject, batches = result.subject, result.scenario.schedule.workload.dataset.batches
-    words = ["--only", result.scenario.name, "--seed", str(trial.seed)]
+    words = ["--only", result.scenario.name.partition("@")[0], "--seed", str(trial.seed)]
     if requirement != "safety":
         words += ["--require", requirement]
     if subject.kind == "training":
         words[2:] = ["--again", subject.again] if subject.again else []
         return f"loaderproof resume {shlex.join(words)} -- {subject.name}"
     if subject.kind == "command":
+        schedule = result.scenario.schedule
+        words += [f"--data={label_of(source)}" for source in schedule.workload.dataset.data]
+        words += ["--patience", f"{schedule.patience:g}"] if schedule.patience else []
         return f"loaderproof check {shlex.join(words)} --batches {batches} -- {subject.name}"
     return f"loaderproof check {shlex.join([f'--{subject.kind}', subject.name, *words])}"
 

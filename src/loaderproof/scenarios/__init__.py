@@ -16,17 +16,19 @@ from loaderproof.scenarios import (
     resumes,
     shutdown,
     signals,
+    storage,
     trainings,
 )
 
 CATALOGUE: tuple[Scenario, ...] = tuple(
     scenario
-    for family in (data, signals, kills, shutdown, proc, resources, habits, modes, resumes)
+    for family in (data, signals, kills, shutdown, proc, resources, storage, habits, modes, resumes)
     for scenario in family.SCENARIOS
 )
 WITH_PROGRAMS = (
     *CATALOGUE,
     *commands.SCENARIOS,
+    *storage.FOR_COMMANDS,
     *trainings.SCENARIOS,
 )  # a name is unique only within its kind
 

@@ -7,10 +7,10 @@ own doing. So the shrinker can change one part without minding the others.
 import dataclasses
 
 from loaderproof.faults.recipe import Recipe
-from loaderproof.faults.signals import CTRL_C
+from loaderproof.faults.signals import CTRL_C, Storm
 from loaderproof.model.action import Point, Step
 from loaderproof.model.schedule import Scenario, Schedule
-from loaderproof.model.workload import STATEFUL_HABITS, HabitName, Workload
+from loaderproof.model.workload import HABITS, STATEFUL_HABITS, HabitName, Workload
 
 _MAX_SAFE_DEATHS = 3  # more may fall on one batch, and a loader may give up on that
 
@@ -45,14 +45,22 @@ class Sketch:
     seed: int = 0
 
 
+def _runs_a_handler(recipe: Recipe) -> bool:
+    is_storm = any(isinstance(action, Storm) for action in recipe.actions)
+    return bool(recipe.handles) or is_storm or CTRL_C in recipe.actions
+
+
 def _fair_faults(sketch: Sketch) -> dict[Place, Recipe]:
     trainer = sketch.workload.trainer
     kept: dict[Place, Recipe] = {}
+    # A signal's handler can interrupt a trapped call, which a call on a file never has to expect.
+    has_handlers = any(_runs_a_handler(fault.recipe) for fault in sketch.faults)
     for fault in sketch.faults:
         recipe = fault.recipe
         if not (
             (recipe.needs_main_thread and trainer.consumer != "main")
             or (recipe.effect == "ending" and any(r.effect == "ending" for r in kept.values()))
+            or (has_handlers and any(action.traps() for action in recipe.actions))
             or (fault.place.point == "teardown" and not trainer.break_after)
         ):
             # One for each place: it may send the process on its way, where a second would miss it.
@@ -71,7 +79,9 @@ def _fair_habits(workload: Workload, recipes: list[Recipe], catches: bool) -> tu
         unfair |= {"shared-lock", "shared-counter"}  # they have a name, and a process to remove it
     if harms or workload.settings.sharing == "file_system":
         unfair.add("shared-batch")  # share_memory_() makes a file in /dev/shm, if only briefly
-    return tuple(habit for habit in workload.dataset.habits if habit not in unfair)
+    needed = {action.habit for recipe in recipes for action in recipe.actions}
+    habits = [*workload.dataset.habits, *(habit for habit in HABITS if habit in needed)]
+    return tuple(dict.fromkeys(habit for habit in habits if habit not in unfair))
 
 
 def build(sketch: Sketch, name: str = "fuzz", checkers: tuple[str, ...] = ()) -> Scenario:

@@ -9,7 +9,10 @@ from collections.abc import Collection, Generator, Sequence
 from typing import Any
 
 from loaderproof.faults.signals import kill
-from loaderproof.faults.steps import after_batch, scenario
+from loaderproof.faults.steps import after_batch, at, scenario
+from loaderproof.faults.storage import FailRead
+from loaderproof.faults.surveys import CountReads
+from loaderproof.faults.trapping import FOR_GOOD, ONCE
 from loaderproof.faults.waits import AWAIT_QUIET, pause
 from loaderproof.harness.inject.lineboard import OUTSIDE_PYTHON
 from loaderproof.harness.runner import Runner
@@ -20,7 +23,13 @@ from loaderproof.model.verdict import Finding, Outcome, Requirement, Result, Tri
 from loaderproof.model.workload import HabitName, StartMethod
 from loaderproof.scenarios.kills import BACKLOG
 
-DEFAULT_VISITS: dict[SweepKind, int] = {"interrupt": 1, "eintr": 2, "kill": 2, "errno": 2}
+DEFAULT_VISITS: dict[SweepKind, int] = {
+    "interrupt": 1,
+    "eintr": 2,
+    "kill": 2,
+    "errno": 2,
+    "read": 1000,
+}
 # Which sites a run passes depends a little on timing.
 _SURVEYS = 2
 _TRIES_TO_LAND = 5
@@ -52,10 +61,17 @@ _FOR_KIND: dict[SweepKind, dict[str, Any]] = {
     "eintr": {"handles": ("SIGWINCH",), "sample_seconds": 0.005},
     "kill": {"random": True},
     "errno": {},
+    "read": {"random": True},
 }
 _FOR_METHOD = {"spawn": {"workers": 1}}  # each imports torch, which is most of a trial
 _FORK_ONLY = {"habits"}  # the lines that it adds are the same under any start method
-_FAULTS = {"interrupt": "Ctrl+C", "eintr": "A signal", "kill": "SIGKILL", "errno": "A shortage"}
+_FAULTS = {
+    "interrupt": "Ctrl+C",
+    "eintr": "A signal",
+    "kill": "SIGKILL",
+    "errno": "A shortage",
+    "read": "EIO",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +86,10 @@ def _run_named(
     name: str, method: StartMethod, pinpoint: Pinpoint, habits: Sequence[HabitName] = ()
 ) -> Scenario:
     (steps, workload), kind = _RUNS[name], pinpoint.kind
+    if kind == "read":
+        fault = FailRead(FOR_GOOD if pinpoint.lasting else ONCE, spared=pinpoint.visit - 1)
+        steps = (at("start", fault if pinpoint.site else CountReads()), *steps)
+        habits = [*habits, "stored-data"]
     workload = {**workload, "habits": tuple(sorted({*workload.get("habits", ()), *habits}))}
     title = name if method == "fork" else f"{method}-{name}"
     where = pinpoint.site + (f", visit {pinpoint.visit}" if pinpoint.visit > 1 else "")
@@ -83,12 +103,16 @@ def _run_named(
         **{"batches": 6, **workload, **_FOR_KIND[kind], **_FOR_METHOD.get(method, {})},
     )
     schedule = dataclasses.replace(plain.schedule, pinpoint=pinpoint, best_effort=True)
-    recoverable = kind != "errno" and not schedule.workload.ends_in_error
+    recoverable = kind not in ("errno", "read") and not schedule.workload.ends_in_error
     return dataclasses.replace(plain, schedule=schedule, recoverable=recoverable, listed=False)
 
 
 def plainest_survey(kind: SweepKind) -> Scenario:
     return _run_named("epoch", "fork", Pinpoint(kind))
+
+
+def _run_of(point: Scenario) -> str:
+    return point.name.split("/")[1]
 
 
 def _most_visits(trials: Sequence[Trial]) -> dict[str, int]:
@@ -131,14 +155,14 @@ class Sweep:
         points, seen = [], set()
         for (name, method), run in runs.items():
             trials = surveys[run].trials
-            self._known[run.schedule.workload, run.schedule.steps] = {
+            self._known[_run_of(run)] = {
                 finding.signature for trial in trials for finding in trial.findings
             }
             for site, count in _most_visits(trials).items():
                 # Calls that have no line are other calls under another method.
                 place = site, method if site.endswith(OUTSIDE_PYTHON) else None
                 for visit in range(1, min(count, visits) + 1):
-                    if (place, visit) not in seen:
+                    if (place, visit) not in seen or self._kind == "read":  # which has no line
                         seen.add((place, visit))
                         pins = self._pinpoints(site, visit)
                         points += [_run_named(name, method, pin, self._habits) for pin in pins]
@@ -146,7 +170,7 @@ class Sweep:
         return Survey(wanted, [surveys[run] for run in runs.values()])
 
     def _pinpoints(self, site: str, visit: int) -> list[Pinpoint]:
-        modes = (False, True) if self._kind == "errno" else (False,)
+        modes = (False, True) if self._kind in ("errno", "read") else (False,)
         return [Pinpoint(self._kind, site, visit, mode) for mode in modes]
 
     def _land(self, point: Scenario) -> Result:
@@ -162,7 +186,7 @@ class Sweep:
 
     def _try(self, point: Scenario) -> Result:
         trial = self._runner.run_trial(self._subject, point, 0)
-        known = self._known[point.schedule.workload, point.schedule.steps]
+        known = self._known[_run_of(point)]
 
         def is_its_own(finding: Finding) -> bool:
             is_known = finding.signature in known

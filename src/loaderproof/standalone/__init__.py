@@ -9,8 +9,11 @@ import textwrap
 
 from loaderproof.faults.expectations import Deadline
 from loaderproof.faults.signals import Storm
+from loaderproof.harness.effects import FOLDER
+from loaderproof.linux.seccomp import Trap
 from loaderproof.model import bounds
 from loaderproof.model.action import Inside, InsideAction, Step, perform
+from loaderproof.model.events import Unavailable
 from loaderproof.model.schedule import Schedule
 from loaderproof.model.verdict import Failure, Outcome
 from loaderproof.standalone import programs, supervisor
@@ -36,7 +39,9 @@ _PROGRAMS: dict[str, type[programs.LoaderProgram | programs.MonitorProgram]] = {
     "loader": programs.LoaderProgram,
     "monitor": programs.MonitorProgram,
 }
-_NAMES = f"{programs.NAMES} steps reach cleanup job mount relay DataLoader Monitor subject".split()
+_NAMES = (
+    f"{programs.NAMES} steps reach cleanup job mount calls relay DataLoader Monitor subject".split()
+)
 
 # First of all, so that a missing package or a refused mount can't end in Python's status 1.
 _GIVING_UP = code(
@@ -61,6 +66,14 @@ _SLOW_PIPE = code(
     "fcntl",
     "time",
     "sys",
+)
+_SERVING_CALLS = code(
+    f"""
+    job.calls, job.data = calls, os.path.realpath(job.folder + "/{FOLDER}")
+    calls.listen()
+    calls.serve(lambda error: job.record(Unavailable(repr(error))))""",
+    "os",
+    Unavailable,
 )
 
 
@@ -116,13 +129,17 @@ def _main(failure: Failure, symptom: Symptom) -> Part:
     if failure.trial.outcome is Outcome.HANG:
         dumping = f"lambda: (faulthandler.dump_traceback_later({limit - 1}), {{}}())"
         train, description = train.within(dumping, "faulthandler"), f"{description} after {limit} s"
+    if schedule.traps:
+        train = train.within("lambda: (calls.enter(), ({})())")
     steps = "steps()" if schedule.steps else "[]"
     return block(
         'if __name__ == "__main__":',
         when(is_isolated, "mount = isolate()", supervisor.isolate),
         when(is_slow, _SLOW_PIPE),
+        when(schedule.traps, f"calls = Trap({' '.join(schedule.traps)!r}.split())", Trap),
         train.within(f"job = Job({{}}, {steps}, seed={failure.trial.seed})", supervisor.Job),
         when(is_isolated, "job.mount = mount"),
+        when(schedule.traps, _SERVING_CALLS),
         when(is_slow, "threading.Thread(target=relay, daemon=True).start()", "threading"),
         symptom.test.within("has_bug = lambda: {}"),
         f"job.judge({limit}, {description!r}, has_bug)",
@@ -152,7 +169,7 @@ def write(failure: Failure) -> str:
         raise InexpressibleError("it needs your own program or dataset")
     if schedule.programs:
         raise InexpressibleError("it is a comparison with torch's loader")
-    if schedule.pinpoint and schedule.pinpoint.site:
+    if schedule.pinpoint and schedule.pinpoint.site and schedule.pinpoint.kind != "read":
         raise InexpressibleError("it needs the sweep's tracer")
     module, path = failure.subject.name.split(":")
     imported, dot, rest = path.partition(".")

@@ -18,7 +18,15 @@ from loaderproof.standalone import supervisor
 from loaderproof.standalone.parts import InexpressibleError
 
 # Members of our classes that only the harness uses. A script's values have been checked already.
-_LEFT_BEHIND = {"__post_init__", "needs", "may_end_any_worker", "duration", "strands_files"}
+_LEFT_BEHIND = {
+    "__post_init__",
+    "needs",
+    "habit",
+    "traps",
+    "may_end_any_worker",
+    "duration",
+    "strands_files",
+}
 
 
 def _is_ours(module: str) -> bool:

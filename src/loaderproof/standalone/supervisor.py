@@ -95,6 +95,8 @@ class Job:
     """Forks the trainer, injects the steps' faults from outside it, and kills all that is left."""
 
     mount: Callable[[str, str, str], None]
+    calls: Any
+    data: str
 
     def __init__(self, train: Callable[[], None], steps: list[Step], seed: int) -> None:
         if os.readlink("/proc/self") != str(os.getpid()):  # its pids would be of strangers
@@ -102,6 +104,7 @@ class Job:
         self.steps, self.seed, self.writer, self.ongoing = steps, seed, 0, contextlib.ExitStack()
         self.events: list[Event] = []
         self.workers: set[int] = set()
+        self.blocked: set[int] = set()
         self.held: list[Visitor] = []
         self.folder = os.environ["REPRO_FOLDER"] = tempfile.mkdtemp()
         self.tmpdir = os.environ["TMPDIR"] = tempfile.tempdir = f"{self.folder}/tmp"
@@ -145,7 +148,8 @@ class Job:
         return read_stats(f"{pid}/task/*")
 
     def is_busy(self) -> bool:
-        return any(t.state in "RD" for p in self.processes() for t in self.threads_of(p.pid))
+        threads = (t for p in self.processes() for t in self.threads_of(p.pid))
+        return any(t.state in "RD" and t.pid not in self.blocked for t in threads)
 
     def read(self, path: str) -> bytes:
         with contextlib.suppress(OSError):

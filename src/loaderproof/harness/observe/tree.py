@@ -29,6 +29,7 @@ class Tree:
         self._waiter: int | None = None
         self.workers: set[int] = set()
         self.own_children: set[int] = set()  # the workload's, as opposed to the subject's
+        self.blocked: set[int] = set()  # threads that a fault keeps in a system call
         self.ever_seen: set[int] = set()
         self._reaping = threading.RLock()
         # Kept open, since a storm signals the same processes thousands of times a second.
@@ -66,7 +67,7 @@ class Tree:
         """Whether any thread is running, or waiting for a core, a disk or our tracer."""
         states = "RDt" if self._waiter else "RD"
         return any(
-            thread.state in states
+            thread.state in states and thread.pid not in self.blocked
             for stat in processes
             for thread in ([stat] if stat.threads == 1 else self.threads_of(stat.pid))
         )

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
 from loaderproof.harness.probe import digest
 from loaderproof.harness.probe import link as links
@@ -82,11 +82,14 @@ class _Agent:
             self._inside.now = False
 
     def _make_iterator(self, method: Callable[..., Any], loader: Any) -> Any:
-        if not loader.num_workers or getattr(self._inside, "now", False):
+        # A loader without workers is out of reach of all faults but those of storage.
+        reads_here = self._schedule.workload.dataset.data and get_worker_info() is None
+        if not (loader.num_workers or reads_here) or getattr(self._inside, "now", False):
             return method(loader)
         self._link.become_trainer()  # a program may have several, and fork them
         handles = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
         self._link.tell(events.EpochBegan(handles))
+        self._link.reach("epoch")
         init, collate = loader.worker_init_fn, loader.collate_fn
         loader.worker_init_fn = _Init(self._link, init)
         if any(step.point == "sample" for step in self._schedule.steps):

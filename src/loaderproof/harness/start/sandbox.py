@@ -65,6 +65,7 @@ class Sandbox:
         self.stacks_file.touch(mode=0o600)
         self.lines_file = self.root / "lines"
         self._staged: set[str] = set()  # links in ``tmpdir``, to what the user's TMPDIR holds
+        self.uncovered: dict[str, str] = {}  # the user's data that has no layer over it, and why
         self.shm: shm.PrivateShm | shm.SharedShm = shm.SharedShm()
 
     def before_keeper(self) -> None:
@@ -87,6 +88,23 @@ class Sandbox:
             self.shm = shm.PrivateShm(self._mounts, shm_bytes, layers if shows_staged else None)
         except OSError as error:  # the trial works on the machine's own, as it would without us
             self._refusal = f"no layer can be put over the files in {shm.PATH}: {error.strerror}"
+
+    def cover(self, path: str) -> None:
+        """Have what the trial changes there go to a layer of its own, which ends with it."""
+        reason = None
+        if self._mounts is None:
+            reason = f"that needs pid and mount namespaces ({self._refusal})"
+        elif not os.path.isdir(path):
+            reason = "only a folder can have one"
+        elif namespaces.has_mount_below(path):
+            reason = "it would hide what is mounted below"
+        else:
+            try:
+                namespaces.mount_layer(self._mounts, path, self.root / "layers")
+            except OSError as error:
+                reason = str(error.strerror)
+        if reason:
+            self.uncovered[path] = reason
 
     def open_proc(self) -> ProcFS:
         """The keeper's own view, which lasts when the trial's is revoked."""

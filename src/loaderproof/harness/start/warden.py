@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from loaderproof import startup
+from loaderproof.harness.inject import guard
 from loaderproof.harness.keeper import Keeper
 from loaderproof.harness.limits import GIB
 from loaderproof.harness.observe.inbox import Inbox
@@ -21,9 +22,11 @@ from loaderproof.harness.spec import ProbeSpec, TrialSpec, load
 from loaderproof.harness.start.sandbox import Sandbox
 from loaderproof.linux import privileges
 from loaderproof.linux.procfs import ProcFS
+from loaderproof.linux.seccomp import Trap
 from loaderproof.model import plain
 from loaderproof.model.events import Unavailable
 from loaderproof.model.history import History
+from loaderproof.model.sources import is_server
 
 
 def _finish(action: Callable[[], None]) -> NoReturn:
@@ -90,7 +93,11 @@ def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox)
     has_own_data = bool(spec.command or (spec.schedule and spec.schedule.workload.dataset.factory))
     # With room to spare, so that the trial meets the limit that is reported, and no full /dev/shm.
     sandbox.enter(2 * spec.limits.memory_bytes + GIB, shows_staged=has_own_data)
-    inbox = Inbox()
+    traps = spec.schedule.traps if spec.schedule else []
+    for source in spec.schedule.workload.dataset.data if spec.schedule else ():
+        if not is_server(source):
+            sandbox.cover(source)
+    inbox, calls = Inbox(), Trap([*traps, *(guard.TRAPS if traps and sandbox.uncovered else ())])
     probe_spec = ProbeSpec(spec, inbox.address, str(sandbox.stacks_file), str(sandbox.lines_file))
     try:
         stderr, stderr_writer = _stderr_pipe(spec)
@@ -99,7 +106,7 @@ def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox)
         _finish(lambda: connection.sendall(plain.dumps(History((refusal,)))))
     if trainer := os.fork():
         os.close(stderr_writer)
-        _finish(lambda: Keeper(spec, sandbox, trainer, inbox).run(connection, stderr))
+        _finish(lambda: Keeper(spec, sandbox, trainer, inbox, calls).run(connection, stderr))
 
     os.setsid()
     with contextlib.suppress(OSError):  # if the machine runs out of memory, a trial goes first
@@ -110,6 +117,7 @@ def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox)
     os.close(stderr_writer)
     os.close(stderr)
     os.environ["TMPDIR"] = str(sandbox.tmpdir)
+    calls.enter()
     if os.geteuid() != 0:
         privileges.drop_capabilities()  # those that the user namespace gave
     if script := spec.script:

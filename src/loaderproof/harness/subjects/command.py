@@ -8,11 +8,15 @@ from collections.abc import Callable
 
 from loaderproof.checkers.case import Terms
 from loaderproof.checkers.data import have_same_streams
+from loaderproof.faults.trapping import DataFault
 from loaderproof.harness.limits import ROOMY
 from loaderproof.harness.spec import TrialSpec
+from loaderproof.harness.start.sandbox import scratch_parent
+from loaderproof.harness.subjects import aiming
 from loaderproof.harness.subjects.base import Adapter, SubjectError
+from loaderproof.linux.filecalls import is_within
 from loaderproof.model import events
-from loaderproof.model.action import Step
+from loaderproof.model.action import NotLandedError, Step
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Schedule, Subject
 from loaderproof.model.workload import Workload
@@ -40,7 +44,7 @@ def _within_reach(step: Step, control: History) -> Step:
     batches = control.of(events.Batch)
     latest = {
         "step": max(1, min(collections.Counter(batch.pid for batch in batches).values()) // 4),
-        "sample": -(-len(batches) // len(control.of(events.WorkerStarted))),
+        "sample": -(-len(batches) // max(len(control.of(events.WorkerStarted)), 1)),
     }.get(step.point)
     return (
         dataclasses.replace(step, index=min(step.index, latest)) if step.index and latest else step
@@ -62,7 +66,9 @@ class CommandAdapter(Adapter):
             times = [[0, *(event.time for event in run.events)] for run in controls]
             floor = max(run[-1] for run in times)
             patience = 2 * max(b - a for run in times for a, b in itertools.pairwise(run))
-        limits = dataclasses.replace(ROOMY, seconds=ROOMY.seconds + 10 * floor)
+            patience += schedule.patience
+        own_waits = 10 * schedule.patience if schedule else 0
+        limits = dataclasses.replace(ROOMY, seconds=ROOMY.seconds + 10 * floor + own_waits)
         words = tuple(shlex.split(self.subject.name))
         return TrialSpec(
             schedule,
@@ -77,13 +83,17 @@ class CommandAdapter(Adapter):
     def admit(self, schedule: Schedule | None) -> list[str]:
         if schedule is None or schedule.workload in self._controls or self.unknown:
             return []
-        controls = []
+        controls, sources = [], schedule.workload.dataset.data
+        for source in (each for each in sources if is_within(scratch_parent(), each)):
+            raise SubjectError(f"--data {source} holds the trials' own files; name a folder in it")
         for _ in range(2):
-            controls.append(history := self.run_unbroken(Schedule(schedule.workload)))
+            controls.append(history := self.run_unbroken(aiming.fault_free(schedule.workload)))
             if unknown := _cut_short(history):
                 self.unknown = unknown
                 return []
-            if objection := self._objection(history):
+            if objection := self._objection(history, has_data=bool(sources)):
+                for refusal in history.of(events.Unavailable)[:1] if history.status else ():
+                    objection = f"{objection}; {refusal.text}"
                 output = "\n".join(history.stderr.splitlines()[-_LAST_LINES:])
                 raise SubjectError(f"{self.subject.name} {objection}", output)
         self._controls[schedule.workload] = controls
@@ -92,7 +102,7 @@ class CommandAdapter(Adapter):
     def run_unbroken(self, schedule: Schedule) -> History:
         return self.launch(self.spec(schedule, 0))
 
-    def _objection(self, history: History) -> str | None:
+    def _objection(self, history: History, *, has_data: bool) -> str | None:
         if history.status != 0:
             return f"fails by itself, with status {history.status}"
         if not history.has(events.Ready):
@@ -100,6 +110,8 @@ class CommandAdapter(Adapter):
                 "ran, but no Python that imports torch was seen. It must be 3.10 or later, keep "
                 "PYTHONPATH or have loaderproof installed, and run on this machine"
             )
+        if has_data:  # which needs no workers
+            return None if history.has(events.Batch) else "takes no batch from a DataLoader"
         return self.what_it_lacks(history)
 
     def what_it_lacks(self, history: History) -> str | None:
@@ -117,8 +129,16 @@ class CommandAdapter(Adapter):
     def observe(self, schedule: Schedule, seed: int) -> History:
         if self.unknown:
             return self.unknown
-        control = self._controls[schedule.workload][0]
-        steps = tuple(_within_reach(step, control) for step in schedule.steps)
+        controls = self._controls[schedule.workload]
+        try:
+            steps = tuple(
+                aiming.aimed(fault, controls, seed)
+                if isinstance(fault := next(iter(step.actions), None), DataFault)
+                else _within_reach(step, controls[0])
+                for step in schedule.steps
+            )
+        except NotLandedError as error:  # so there is no need to run it
+            return History(error.args)
         return super().observe(dataclasses.replace(schedule, steps=steps), seed)
 
     def controls(self, schedule: Schedule, seed: int, history: History) -> list[History]:

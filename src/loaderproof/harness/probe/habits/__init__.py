@@ -6,14 +6,22 @@ modules may use the standard library, NumPy, torch and our own definitions, whic
 by name, never as a module.
 """
 
-from loaderproof.harness.probe.habits import arrays, errors, files, processes, state, threads
+from loaderproof.harness.probe.habits import (
+    arrays,
+    errors,
+    files,
+    processes,
+    state,
+    storage,
+    threads,
+)
 from loaderproof.harness.probe.habits.base import Habit, Habits, Setting
 
 __all__ = ["BY_NAME", "Habits", "Setting"]
 
 BY_NAME: dict[str, type[Habit]] = {
     kind.name: kind
-    for family in (arrays, errors, files, processes, state, threads)
+    for family in (arrays, errors, files, processes, state, storage, threads)
     for kind in vars(family).values()
     if isinstance(kind, type) and issubclass(kind, Habit) and kind.name
 }
