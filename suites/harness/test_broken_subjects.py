@@ -28,6 +28,8 @@ skips_dead_workers_batch   kill/worker-in-sample             wrong data      los
 ends_epoch_on_death        kill/worker-in-last-batch         wrong data      lost: .* 92, 93, 94, 95
 repeats_batch_on_death     kill/segfault-once                wrong data      repeated
 reseeds_replacements       kill/worker-idle                  wrong data      changed: the random
+ends_epoch_on_a_read_error  storage/early-end                wrong data      lost: .* 40, 41, 42
+draws_again_on_a_retry     storage/read-error-once           wrong data      changed: .* batch
 never_resumes_workers      kill/worker-stopped               hang            no progress
 waits_for_busy_workers     shutdown/break-on-slow-sample     hang            the trainer did not
 retries_for_ever           kill/exit-always                  hang            a sample that always

@@ -36,6 +36,8 @@ broken:recycles_under_numpy_views    data/views-kept                    wrong da
 broken:ServesStaleBatch              data/persistent-after-break        wrong data      the data
 broken:repeats_batch_on_death        kill/segfault-once                 wrong data      the data
 broken:reseeds_replacements          kill/worker-idle                   wrong data      the data
+broken:draws_again_on_a_retry        storage/stale-handle               wrong data      the data
+broken:ends_epoch_on_a_read_error    storage/http-reset                 wrong data      the data
 broken:exits_zero_on_death           kill/exit-once                     abort           exited early
 broken:aborts_at_exit                data/two-epochs                    abort           of SIGABRT
 torch:DataLoader                     signal/term-in-checkpoint          abort           checkpoint
@@ -138,7 +140,8 @@ def test_scripts_show_every_kind_of_failure_and_are_quiet_about_ours(tmp_path):
         assert shown.status == 1, (subject, shown.stderr)
         assert words in re.findall(f"(?m)^{standalone.MARKER}.*", shown.stderr)[0]
         kind = failure.subject.kind
-        fixed = dataclasses.replace(failure, subject=Subject(kind, OURS[kind]))
+        sound = "fixtures.fair_loaders:retrying" if name.startswith("storage/") else OURS[kind]
+        fixed = dataclasses.replace(failure, subject=Subject(kind, sound))
         quiet = run_warm(runner, tmp_path / f"{number}-ours.py", standalone.write(fixed))
         assert quiet.status == 0, (name, quiet.stderr)
         assert shown.of(events.Leak) == quiet.of(events.Leak) == [], subject

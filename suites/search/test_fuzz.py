@@ -94,6 +94,14 @@ def test_habit_that_would_itself_be_to_blame_is_left_out():
     assert built(KILL_TRAINER, start_method="spawn").schedule.workload.dataset.habits == ()
 
 
+def test_storage_fault_brings_its_habit_and_is_left_out_beside_a_signal_handler():
+    read = placed(next(r for r in RECIPES if r.text == "a read fails"), "sample", 1)
+    alone = build(Sketch(Workload(), (read,))).schedule
+    assert "read" in alone.traps
+    assert alone.workload.dataset.habits == ("stored-data",)
+    assert build(Sketch(Workload(), (read, placed(USR1, "step", 2)))).schedule.traps == []
+
+
 def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
     trial = Trial(0, History((events.Exit(0),)), (Finding(Outcome.HANG, ""),))
     for scenario in map(build, sketches):

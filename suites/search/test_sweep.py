@@ -59,6 +59,19 @@ def test_defect_is_found_at_its_line(sweep, tmp_path, kind, loader, run, symptom
         assert main(["replay", saved[0]]) == 1
 
 
+def test_each_read_is_failed_in_turn_and_a_failure_has_a_script(sweep, tmp_path, no_collect_env):
+    loader = "fixtures.broken_loaders:ends_epoch_on_a_read_error"
+    status, out = sweep(["epoch"], "read", "--list")
+    if out.startswith("unknown: it needs seccomp"):
+        pytest.skip(out)
+    assert len(out.splitlines()) == 2 * 24  # once and for good, for each sample
+    only = ["--only", "*visit 24", "--only", "*visit 9, lasting"]
+    status, out = sweep(["epoch"], "read", "--loader", loader, *only, f"--out={tmp_path}")
+    assert (status, "2 points tried, 2 landed, 2 failed" in out) == (1, True)
+    saved = min((tmp_path / "failures").iterdir())
+    assert main(["report", str(saved), "--trials=1", f"--out={tmp_path}/report"]) == 0
+
+
 def test_torch_swallows_ctrl_c_in_its_finaliser(sweep):
     only = ["--only", "*/teardown: torch/utils/data/dataloader.py:16[12]?"]
     status, out = sweep(["break"], "interrupt", "--loader", "torch.utils.data:DataLoader", *only)

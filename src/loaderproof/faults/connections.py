@@ -111,7 +111,7 @@ class CutResponse(DataFault):
                 threading.Thread(target=self._divert, args=arguments, daemon=True).start()
             return is_ours
 
-        server = self.path or serve_folder(job.data)
+        server = self.path or serve_folder(job.data_folder)
         addresses, strikes = addresses_of(server), Strikes(job, self, meet)
         strikes.begin(f"no new connection to {server} carried a body that was long enough to cut")
 

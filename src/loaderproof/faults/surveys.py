@@ -68,7 +68,7 @@ class CountReads(Action):
         sites: collections.Counter[str] = collections.Counter()
 
         def count(call: Call) -> bool:
-            sites["read"] += bool((read := read_in(job.data, job.calls, call)) and read.size)
+            sites["read"] += bool((read := read_in(job.data_folder, job.calls, call)) and read.size)
             return False
 
         handle_calls(job, count)

@@ -38,7 +38,7 @@ class TrialJob:
         self.group = tree.trainer or 0
         self.workers = tree.workers
         self.tmpdir = str(sandbox.tmpdir)
-        self.data = os.path.realpath(sandbox.root / effects.FOLDER)
+        self.data_folder = os.path.realpath(sandbox.root / effects.FOLDER)
         self.calls = calls
         self.blocked = tree.blocked
         self.held: list[Visitor] = []

@@ -82,7 +82,7 @@ class Keeper:
             stderr = self._stderr.excerpt()  # what our own clean-up provokes is not the subject's
             self._end_faults()
             living = {stat.pid for stat in self._tree.living()}
-            for kind, owner, text in effects.damage_in(job.data, living.__contains__):
+            for kind, owner, text in effects.damage_in(job.data_folder, living.__contains__):
                 job.record(events.Damage(text, kind, owner))
             if isinstance(job.sandbox.shm, SharedShm):
                 job.sandbox.shm.remove_files_in_use(self._tree)

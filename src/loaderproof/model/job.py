@@ -27,7 +27,7 @@ class Job(Protocol):
     group: int  # the process group that a terminal's Ctrl+C would reach
     workers: set[int]  # every pid that has fetched samples
     tmpdir: str
-    data: str  # the folder in which the workload's habits keep their files
+    data_folder: str  # in which the workload's habits keep their files
     calls: "Trap"  # holds the system calls that the schedule's actions have asked for
     blocked: set[int]  # the threads whose calls a fault holds back, which never count as busy
     held: list["Visitor"]  # the workers whose samples are stuck

@@ -69,7 +69,7 @@ _SLOW_PIPE = code(
 )
 _SERVING_CALLS = code(
     f"""
-    job.calls, job.data = calls, os.path.realpath(job.folder + "/{FOLDER}")
+    job.calls, job.data_folder = calls, os.path.realpath(job.folder + "/{FOLDER}")
     calls.listen()
     calls.serve(lambda error: job.record(Unavailable(repr(error))))""",
     "os",

@@ -23,6 +23,8 @@ _LEFT_BEHIND = {
     "needs",
     "habit",
     "traps",
+    "calls",
+    "data_folder",
     "may_end_any_worker",
     "duration",
     "strands_files",

@@ -96,7 +96,7 @@ class Job:
 
     mount: Callable[[str, str, str], None]
     calls: Any
-    data: str
+    data_folder: str
 
     def __init__(self, train: Callable[[], None], steps: list[Step], seed: int) -> None:
         if os.readlink("/proc/self") != str(os.getpid()):  # its pids would be of strangers
