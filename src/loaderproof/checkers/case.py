@@ -15,6 +15,8 @@ class Terms:
     # It is a whole program, so only its own fault-free runs say what it should do, print and leave.
     has_own_loop: bool = False
     is_restarted: bool = False  # after each fault, so what it trains on is all that counts
+    keeps_order: bool = True  # unshuffled, its samples come by index
+    keeps_draws: bool = True  # a fault leaves what they draw from the global generators as it was
 
 
 @dataclasses.dataclass(frozen=True)

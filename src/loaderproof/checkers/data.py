@@ -1,14 +1,14 @@
 """Every sample arrives once, whole and in order, and a fault does not change the stream."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
-from loaderproof.checkers.case import Case
+from loaderproof.checkers.case import Case, Terms
 from loaderproof.model import events
 from loaderproof.model.history import History
 from loaderproof.model.verdict import Finding, Outcome
-from loaderproof.model.workload import Workload
 
 DOUBT = re.compile(r"(?i)differ|inexact|not exact|(not|n.t) [\w ]{0,20}exact")
 
@@ -22,7 +22,8 @@ def _some(indices: Sequence[int]) -> str:
     return ", ".join(map(str, indices[:8])) + more
 
 
-def _judge_epoch(indices: list[int], has_ended: bool, workload: Workload) -> tuple[str, str] | None:
+def _judge_epoch(indices: list[int], has_ended: bool, case: Case) -> tuple[str, str] | None:
+    workload = case.scenario.schedule.workload
     if foreign := [index for index in indices if not 0 <= index < workload.samples]:
         return "corrupt", f"samples {_some(foreign)} are not in the dataset"
     if repeated := [index for index, n in collections.Counter(indices).items() if n > 1]:
@@ -30,7 +31,7 @@ def _judge_epoch(indices: list[int], has_ended: bool, workload: Workload) -> tup
     if has_ended and (lost := sorted(set(range(workload.samples)).difference(indices))):
         return "lost", f"the epoch ended without samples {_some(lost)}"
     is_shuffled = workload.dataset.random and not workload.dataset.iterable
-    for position, index in enumerate([] if is_shuffled else indices):
+    for position, index in enumerate(indices if case.terms.keeps_order and not is_shuffled else []):
         if index != position:
             kind = "reordered" if position in indices else "lost"
             return kind, f"sample {index} came in place of {position}"
@@ -51,7 +52,7 @@ def _judge_samples(case: Case) -> Iterator[Finding]:
         elif isinstance(event, events.EpochEnded):
             ended.add(len(epochs) - 1)
     for number, indices in enumerate(epochs):
-        if found := _judge_epoch(indices, number in ended, case.scenario.schedule.workload):
+        if found := _judge_epoch(indices, number in ended, case):
             yield _wrong(found[0], f"{found[1]} (epoch {number})")
             return
 
@@ -67,6 +68,19 @@ def _batches(history: History) -> list[tuple[tuple[int, ...], str]]:
 def has_warned(history: History) -> bool:
     """Loaders have no other way than words to say that a stream may not be the unbroken one."""
     return any(map(DOUBT.search, [*(log.text for log in history.of(events.Log)), history.stderr]))
+
+
+def as_promised(history: History, terms: Terms) -> History:
+    """Without what the subject is free to change."""
+    if terms.keeps_draws:
+        return history
+    kept = (
+        dataclasses.replace(event, digest="")
+        if isinstance(event, events.Batch | events.HiddenState)
+        else event
+        for event in history.events
+    )
+    return dataclasses.replace(history, events=tuple(kept))
 
 
 def first_divergence(history: History, control: History) -> int | None:
@@ -122,4 +136,5 @@ def check(case: Case) -> Iterator[Finding]:
         yield from _judge_samples(case)
     if case.controls and not (case.terms.has_own_loop and case.history.faulty_file):  # see storage
         compare = _compare_streams if case.terms.has_own_loop else _compare_batches
-        yield from compare(case.history, case.controls)
+        history, *controls = (as_promised(h, case.terms) for h in (case.history, *case.controls))
+        yield from compare(history, controls)

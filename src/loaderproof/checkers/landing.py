@@ -12,6 +12,9 @@ def check(case: Case) -> Iterator[Finding]:
     for event in history.of(events.Unavailable)[:1]:
         yield Finding(Outcome.UNKNOWN, f"can't be injected here: {event.text}")
         return
+    if history.events and history.of(events.Absent) == list(history.events):  # it was never run
+        yield Finding(Outcome.NOT_APPLICABLE, history.of(events.Absent)[0].text)
+        return
     if schedule.pinpoint and schedule.pinpoint.site and not history.of(events.Hit):
         place = f"{schedule.pinpoint.site} was not reached, or its code has changed"
         yield Finding(Outcome.UNKNOWN, f"the fault did not land: {place}")

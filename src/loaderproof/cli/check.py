@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import shlex
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from loaderproof.cli.usage import Status, UsageError
 from loaderproof.gate import pyproject
 from loaderproof.gate import settings as project
 from loaderproof.gate.settings import Settings
-from loaderproof.model.schedule import Subject
+from loaderproof.model.schedule import Subject, SubjectKind
 
 _HARDENING = shlex.join([sys.executable, "-m", "loaderproof", "run"])
 
@@ -27,14 +28,15 @@ def register(commands: Any) -> None:
         allow_abbrev=False,
     )
     for flag, text in {
-        "--loader": "a callable with DataLoader's signature",
+        "--loader": usage.LOADER_HELP,
         "--monitor": "a function that takes one sample, or a class with sample()",
         "--compare-loader": "a loader to show alongside, without a say in the exit status",
         "--compare-monitor": "a monitor to show alongside, likewise",
     }.items():
-        parser.add_argument(
-            flag, action="append", type=usage.subject_name, metavar="MODULE:ATTR", help=text
-        )
+        kind: SubjectKind = "loader" if flag.endswith("loader") else "monitor"
+        name = functools.partial(usage.subject_name, kind)
+        metavar = "NAME" if kind == "loader" else "MODULE:ATTR"
+        parser.add_argument(flag, action="append", type=name, metavar=metavar, help=text)
     add = parser.add_argument
     gating.add_options(parser)
     add("--seed", type=usage.seed, metavar="N", help="of the first trial (default 0)")

@@ -3,20 +3,25 @@
 import argparse
 import contextlib
 import enum
+import functools
 import sys
 import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from loaderproof import adapters
 from loaderproof.gate import settings
 from loaderproof.model.plain import FormatError
-from loaderproof.model.schedule import Subject
+from loaderproof.model.schedule import Subject, SubjectKind
 from loaderproof.model.verdict import Failure
 from loaderproof.model.workload import StartMethod
 from loaderproof.report import files
 
 OUR_LOADER, OUR_MONITOR = "loaderproof:DataLoader", "loaderproof:Monitor"
+LOADER_HELP = (
+    f"{', '.join(adapters.BUILT_IN)}, or MODULE:ATTR of a callable with DataLoader's signature"
+)
 
 
 class Status(enum.IntEnum):
@@ -47,9 +52,9 @@ def seed(text: str) -> int:
     return int(text)
 
 
-def subject_name(text: str) -> str:
+def subject_name(kind: SubjectKind, text: str) -> str:
     try:
-        return Subject("loader", text).name
+        return settings.subject_named(kind, text).name
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
 
@@ -90,9 +95,9 @@ def prepare_out(folder: Path | None) -> None:
 def add_one_loader(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--loader",
-        type=subject_name,
-        metavar="MODULE:ATTR",
-        help="a callable with DataLoader's signature (default: pyproject.toml's, or ours)",
+        type=functools.partial(subject_name, "loader"),
+        metavar="NAME",
+        help=f"{LOADER_HELP} (default: pyproject.toml's, or ours)",
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from loaderproof import scenarios
+from loaderproof import adapters, scenarios
 from loaderproof.gate import extension, pyproject
 from loaderproof.gate.toml import ConfigError
 from loaderproof.messages import hint
@@ -18,6 +18,13 @@ from loaderproof.model.verdict import Requirement
 from loaderproof.scenarios import storage
 
 _SUBJECTS = ("loader", "monitor", "compare_loader", "compare_monitor")
+
+
+def subject_named(kind: SubjectKind, name: str) -> Subject:
+    """Raises ValueError for a name that means nothing."""
+    subject = Subject(kind, name)
+    adapters.named(str(name))
+    return subject
 
 
 def _subjects(loaders: tuple[str, ...], monitors: tuple[str, ...]) -> list[Subject]:
@@ -142,7 +149,7 @@ def _convert(name: str, value: Any, folder: Path) -> Any:
     elif name in (*_SUBJECTS, "only", "extend"):
         words = tuple(value) if isinstance(value, list | tuple) else (value,)
         for word in words if name in _SUBJECTS else ():
-            Subject("loader", word)
+            subject_named("loader" if name.endswith("loader") else "monitor", word)
         if all(isinstance(word, str) for word in words):
             return words
         expected = f"a {'module' if name == 'extend' else 'glob'} or a list of them"

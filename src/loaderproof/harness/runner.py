@@ -70,6 +70,7 @@ class Runner:
 
     def run_trial(self, subject: Subject, scenario: Scenario, seed: int) -> Trial:
         history, adapter = self.observe(subject, scenario.schedule, seed), self._adapters[subject]
+        scenario = dataclasses.replace(scenario, schedule=adapter.fitted(scenario.schedule))
         controls = adapter.controls(scenario.schedule, seed, history)
         return Trial(
             seed, history, checkers.judge(Case(scenario, history, controls, adapter.terms))

@@ -1,6 +1,7 @@
 """Scenarios: a workload, the faults to inject into it, and the best that a subject can do."""
 
 import dataclasses
+import re
 import shlex
 from typing import Literal
 
@@ -61,7 +62,7 @@ class Scenario:
 @dataclasses.dataclass(frozen=True)
 class Subject:
     kind: SubjectKind
-    name: str  # MODULE:ATTR, or a command's words as a shell would take them
+    name: str  # MODULE:ATTR, a loader's short name, or a command's words as for a shell
     again: str = ""  # for a training: the command that resumes it, if that is another
 
     @property
@@ -69,6 +70,8 @@ class Subject:
         return self.kind in ("command", "training")
 
     def __post_init__(self) -> None:
+        if self.kind == "loader" and re.fullmatch(r"\w[\w-]*", str(self.name), re.ASCII):
+            return  # whether an adapter has that name is asked where it is needed
         if not self.is_program:
             check_import_name(self.name, "torch.utils.data:DataLoader")
         elif not shlex.split(self.name):

@@ -7,6 +7,7 @@ classes that the trial injected, under a small supervisor that stands in for the
 import re
 import textwrap
 
+from loaderproof import adapters
 from loaderproof.faults.expectations import Deadline
 from loaderproof.faults.signals import Storm
 from loaderproof.harness.effects import FOLDER
@@ -163,6 +164,18 @@ def _last_hook(schedule: Schedule) -> Part:
     )
 
 
+def _subject(kind: str, target: str) -> tuple[str, str, Part]:
+    """Its name in the script, its MODULE:ATTR there, and what brings it in."""
+    module, path = target.split(":")
+    if module.startswith(f"{adapters.__name__}."):  # so its source is carried
+        return path, f"__main__:{path}", Part((), (target,))
+    imported, dot, rest = path.partition(".")
+    # Never under its own name, which could be one of the script's.
+    alias = "subject" if dot else {"loader": "DataLoader", "monitor": "Monitor"}[kind]
+    line = f"from {module} import {imported}" + ("" if imported == alias else f" as {alias}")
+    return alias + dot + rest, target, code(line)
+
+
 def write(failure: Failure) -> str:
     schedule, kind = failure.scenario.schedule, failure.subject.kind
     if kind not in _PROGRAMS or schedule.workload.dataset.factory:
@@ -171,15 +184,14 @@ def write(failure: Failure) -> str:
         raise InexpressibleError("it is a comparison with torch's loader")
     if schedule.pinpoint and schedule.pinpoint.site and schedule.pinpoint.kind != "read":
         raise InexpressibleError("it needs the sweep's tracer")
-    module, path = failure.subject.name.split(":")
-    imported, dot, rest = path.partition(".")
-    # Never under its own name, which could be one of the script's.
-    alias = "subject" if dot else {"loader": "DataLoader", "monitor": "Monitor"}[kind]
+    adapter = adapters.named(failure.subject.name)
+    schedule = adapter.fitted(schedule) if adapter else schedule
+    name, target, importing = _subject(kind, adapters.target(failure.subject.name))
     symptom = symptom_of(failure)
     preamble = block('if __name__ == "__main__":', _GIVING_UP, _last_hook(schedule))
-    program = _PROGRAMS[kind](schedule, symptom, alias + dot + rest, failure.subject.name).write()
+    program = _PROGRAMS[kind](schedule, symptom, name, target, adapter).write()
     top, main = program + _faults(schedule, symptom), _main(failure, symptom)
-    carried = Carried((preamble + top + main).needs, _NAMES)
+    carried = Carried((preamble + importing + top + main).needs, _NAMES)
     summary = re.sub(r"[^\w ,;.+/()'=-]", " ", failure.scenario.summary)
     return "\n".join(
         [
@@ -190,7 +202,7 @@ def write(failure: Failure) -> str:
             *preamble.lines,
             "",
             *carried.import_lines(standard=False),
-            f"from {module} import {imported}" + ("" if imported == alias else f" as {alias}"),
+            *importing.lines,
             "",
             *top.lines,
             MACHINERY,

@@ -8,6 +8,7 @@ from loaderproof.harness import effects
 from loaderproof.harness.subjects.monitor import NEVER_ZERO
 from loaderproof.model import events
 from loaderproof.model.action import Point
+from loaderproof.model.adapter import Adapter
 from loaderproof.model.bounds import LEAK_SECONDS
 from loaderproof.model.schedule import Schedule
 from loaderproof.model.workload import HABITS
@@ -40,7 +41,11 @@ _FORWARD_LOGS = code(
 class Program:
     """``subject`` is the name that the script has for it, and ``name`` its MODULE:ATTR."""
 
-    def __init__(self, schedule: Schedule, symptom: Symptom, subject: str, name: str) -> None:
+    def __init__(
+        self, schedule: Schedule, symptom: Symptom, subject: str, name: str, adapter: Adapter | None
+    ) -> None:
+        self.keeps_order = not adapter or "order" in adapter.promises
+        self.keeps_draws = not adapter or "draws" in adapter.promises
         self.schedule, self.symptom, self.subject, self.name = schedule, symptom, subject, name
         self.workload = workload = schedule.workload
         self.dataset, self.settings, self.trainer = (
@@ -232,10 +237,11 @@ class LoaderProgram(Program):
         if kind == "changed":
             more = ', *batch.keys() & {"drawn", "hidden"}' if self.dataset.habits else ""
             keep = f'kept.append([list(map(float, batch[key])) for key in ("index", "draw"{more})])'
-            return NOTHING, code(keep), NOTHING
+            return NOTHING, code(keep if self.keeps_draws else f"kept.append({indices})"), NOTHING
         if kind and kind != "layout":
+            seen = "seen" if self.keeps_order else "sorted(seen)"
             check = fail_if(
-                f"seen != list(range({self.workload.samples}))", '"The epoch held:", seen'
+                f"{seen} != list(range({self.workload.samples}))", '"The epoch held:", seen'
             )
             return code("seen = []"), join(f"seen += {indices}", each), check
         return NOTHING, when(self.trainer.keep != "recent", "kept.append(batch)") + each, NOTHING

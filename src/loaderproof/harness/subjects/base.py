@@ -41,6 +41,10 @@ class Adapter:
             self.floor = history.events[-1].time
         return ()
 
+    def fitted(self, schedule: Schedule) -> Schedule:
+        """The schedule as this subject runs it."""
+        return schedule
+
     def observe(self, schedule: Schedule, seed: int) -> History:
         """Run one trial."""
         return self.launch(self.spec(schedule, seed))
