@@ -5,11 +5,20 @@ import importlib.metadata
 
 from loaderproof.messages import hint
 from loaderproof.model.adapter import Adapter
+from loaderproof.model.workload import HabitName
 
 __all__ = ["Adapter"]
 
 ENTRY_POINTS = "loaderproof.adapters"
 _TORCHDATA = "https://github.com/meta-pytorch/data/issues"
+# Locks and shared tensors can't pass through cloudpickle, and only plain arrays come back.
+_BEYOND_ARRAYS: tuple[HabitName, ...] = (
+    "shared-lock",
+    "shared-counter",
+    "shared-batch",
+    "aliased-arrays",
+    "odd-layouts",
+)
 
 BUILT_IN = {
     "loaderproof": Adapter(
@@ -34,6 +43,50 @@ BUILT_IN = {
         _TORCHDATA,
         promises=("order", "resume"),
         lacks=("streams", "timeout", "persistent_workers", "prefetch_factor"),
+    ),
+    "grain": Adapter(
+        "loaderproof.adapters.grain:GrainLoader",
+        "grain",
+        "https://github.com/google/grain/issues",
+        workers="spawned",
+        promises=("order", "resume"),
+        lacks=("streams", "timeout", "persistent_workers", "sharing_strategy", *_BEYOND_ARRAYS),
+    ),
+    "spdl": Adapter(
+        "loaderproof.adapters.spdl:SpdlLoader",
+        "spdl",
+        "https://github.com/facebookresearch/spdl/issues",
+        workers="threads",
+        promises=("order",),
+        lacks=("streams", "persistent_workers", "prefetch_factor", "sharing_strategy"),
+    ),
+    "webdataset": Adapter(
+        "loaderproof.adapters.webdataset:webdataset_loader",
+        "webdataset",
+        "https://github.com/webdataset/webdataset/issues",
+        lacks=("streams",),
+    ),
+    "litdata": Adapter(
+        "loaderproof.adapters.litdata:litdata_loader",
+        "litdata",
+        "https://github.com/Lightning-AI/litData/issues",
+        promises=("resume",),
+        lacks=("streams",),
+    ),
+    "streaming": Adapter(
+        "loaderproof.adapters.streaming:streaming_loader",
+        "mosaicml-streaming",
+        "https://github.com/mosaicml/streaming/issues",
+        promises=("resume",),
+        lacks=("streams",),
+    ),
+    "datasets": Adapter(
+        "loaderproof.adapters.datasets:datasets_loader",
+        "datasets",
+        "https://github.com/huggingface/datasets/issues",
+        promises=("resume",),
+        lacks=("streams",),
+        needs=("torchdata",),
     ),
     "monai": Adapter(
         "monai.data:DataLoader",
@@ -75,9 +128,9 @@ def target(name: str) -> str:
     return adapter.build if (adapter := named(name)) else name
 
 
-def version(adapter: Adapter) -> str | None:
-    """Of its package, if that is installed."""
+def version(package: str) -> str | None:
+    """None if it is not installed."""
     try:
-        return importlib.metadata.version(adapter.package)
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return None

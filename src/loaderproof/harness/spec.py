@@ -53,8 +53,13 @@ class ProbeSpec:
     lines_file: str  # see ``lineboard``
 
     @property
+    def folder(self) -> str:
+        """The trial's own. What is left there is no leak."""
+        return os.path.dirname(self.stacks_file)
+
+    @property
     def effects_folder(self) -> str:
-        return os.path.join(os.path.dirname(self.stacks_file), effects.FOLDER)
+        return os.path.join(self.folder, effects.FOLDER)
 
 
 Spec = TypeVar("Spec", TrialSpec, ProbeSpec)

@@ -23,6 +23,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
+from loaderproof.adapters.shards import SHARDS
 from loaderproof.harness.effects import FOLDER, damage_in
 from loaderproof.linux.namespaces import PrivateMounts, isolate_next_child
 from loaderproof.linux.privileges import NOBODY, become_nobody, drop_capabilities
@@ -83,7 +84,8 @@ def isolate() -> Callable[[str, str, str], None]:
 def give_up_root() -> None:  # root is never denied anything
     try:
         if os.geteuid() == 0:
-            os.chown(tempfile.gettempdir(), NOBODY, NOBODY)
+            for folder in (tmp := tempfile.gettempdir(), *glob.glob(f"{tmp}/../{SHARDS}")):
+                os.chown(folder, NOBODY, NOBODY)
             become_nobody()
         drop_capabilities()
         os.listdir(tempfile.gettempdir())  # it may lie in a folder that only root can enter

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import glob
 import logging
 import os
 import pkgutil
@@ -12,6 +13,7 @@ import time
 from types import TracebackType
 from typing import Any, Protocol
 
+from loaderproof.adapters.shards import SHARDS
 from loaderproof.harness import probe
 from loaderproof.harness.probe import link as links
 from loaderproof.harness.probe.link import Link
@@ -65,7 +67,8 @@ def _load_subject(spec: TrialSpec) -> Any:
 def _give_up_root(program: Driver, link: Link) -> bool:
     """Called after the warm-up, since lazy imports may be out of another user's reach."""
     try:
-        os.chown(tempfile.gettempdir(), privileges.NOBODY, privileges.NOBODY)
+        for folder in (tempfile.gettempdir(), *glob.glob(f"{link.spec.folder}/{SHARDS}")):
+            os.chown(folder, privileges.NOBODY, privileges.NOBODY)
         privileges.become_nobody()
         program.warm_up()
     except Exception as error:
@@ -101,6 +104,7 @@ def _watch_exit(link: Link, workload: Workload) -> None:
 def main(spec: ProbeSpec) -> None:
     link = links.connect(spec)
     link.become_trainer()
+    os.environ["REPRO_FOLDER"] = spec.folder  # as in a standalone script
     driver = pkgutil.resolve_name(spec.trial.driver)
     try:
         subject = _load_subject(spec.trial)

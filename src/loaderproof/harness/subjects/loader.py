@@ -21,7 +21,13 @@ from loaderproof.scenarios import data
 TORCH = Subject("loader", "torch.utils.data:DataLoader")
 _PLAIN = [scenario.schedule for scenario in data.SCENARIOS]
 # A leak or noise is the loader's own, and takes nothing from its other verdicts.
-_NO_GOOD = (Outcome.WRONG_DATA, Outcome.ABORT, Outcome.HANG, Outcome.UNKNOWN)
+_NO_GOOD = (
+    Outcome.WRONG_DATA,
+    Outcome.ABORT,
+    Outcome.HANG,
+    Outcome.UNKNOWN,
+    Outcome.NOT_APPLICABLE,
+)
 
 
 def _what_decides_the_stream(workload: Workload) -> object:
@@ -49,8 +55,9 @@ class LoaderAdapter(Adapter):
             self.terms = Terms(keeps_order="order" in promises, keeps_draws="draws" in promises)
 
     def admit(self, schedule: Schedule | None) -> Sequence[str]:
-        if self.floor is None and self._declared and not adapters.version(self._declared):
-            name, line = self.subject.name, self._declared.install_line
+        declared = self._declared
+        if self.floor is None and declared and not all(map(adapters.version, declared.packages)):
+            name, line = self.subject.name, declared.install_line
             raise SubjectError(f"the loader {name} is not installed; run: {line}")
         super().admit(schedule)
         if self._needs_vetting and schedule and not self._is_plain_or_skipped(schedule):
@@ -62,7 +69,7 @@ class LoaderAdapter(Adapter):
 
     def _vet(self) -> str:
         """A mistake in an adapter would be blamed on the loader, in every scenario."""
-        for scenario in data.SCENARIOS:
+        for scenario in (each for each in data.SCENARIOS if not self._why_not(each.schedule)):
             history = self.observe(scenario.schedule, 0)
             for found in checkers.judge(Case(scenario, history, terms=self.terms)):
                 if found.outcome in _NO_GOOD:
