@@ -54,10 +54,7 @@ repro-%: $(READY)
 # A script and a report for each failure that `make check` has saved.
 reports: $(READY)
 	rm -rf out/reports
-	status=0; for failure in out/check/failures/*.json; do \
-		$(BIN)/loaderproof report $$failure --out out/reports/$$(basename $$failure .json) $(ARGS) \
-			|| status=1; \
-	done; exit $$status
+	$(BIN)/loaderproof report out/check/failures/*.json --out out/reports $(ARGS)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """``replay`` and ``report``, from the file that ``check`` saved."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -149,8 +150,16 @@ def test_report_states_the_rate_that_it_measured_and_spares_edits(tmp_path, caps
     assert (tmp_path / "issue.md").read_text() == issue
 
 
-def test_report_fails_if_its_script_does_not_reproduce(tmp_path, capsys):
-    fixed = with_subject(tmp_path, FIXED)
-    assert main(["report", fixed, "--out", str(tmp_path), "--trials", "1"]) == 1
-    assert "did not reproduce the failure: 0 of 1" in capsys.readouterr().out
-    assert not (tmp_path / "issue.md").exists()
+def test_report_takes_several_files_and_goes_on_past_one_that_fails(
+    tmp_path, capsys, no_collect_env
+):
+    names = [
+        str(Path(with_subject(tmp_path, subject)).rename(tmp_path / f"{name}.json"))
+        for name, subject in {"fixed": FIXED, "broken": BROKEN}.items()
+    ]
+    assert main(["report", *names, "--out", str(tmp_path / "out"), "--trials", "1"]) == 1
+    out = capsys.readouterr().out
+    assert "did not reproduce the failure: 0 of 1" in out
+    assert "a wish for recovery" in out
+    assert "in 0 of 1 runs" in (tmp_path / "out/fixed/repro.py").read_text()
+    assert [path.parent.name for path in tmp_path.glob("out/*/issue.md")] == ["broken"]

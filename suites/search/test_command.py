@@ -40,7 +40,9 @@ def row(out, name):
     return line.removeprefix(name).split()
 
 
-def test_script_that_hides_a_death_is_caught_and_hardening_helps(capsys, tmp_path):
+def test_script_that_hides_a_death_is_caught_and_hardening_helps(
+    capsys, tmp_path, monkeypatch, no_collect_env
+):
     wrapped = ["sh", "-c", shlex.join([*TRAIN, "quits-quietly", "untidy"]) + "; exit $?"]
     options = ["--yes", "--harden", "--only", "kill/worker-in-batch", "--out", str(tmp_path)]
     (tmp_path / "sound.toml").write_text(BASELINE.format("recovered"))
@@ -55,6 +57,16 @@ def test_script_that_hides_a_death_is_caught_and_hardening_helps(capsys, tmp_pat
     saved = json.loads((tmp_path / "results.json").read_text())["results"][0]["failure"]
     assert main(["replay", str(tmp_path / saved)]) == 2
     assert "pass --yes" in capsys.readouterr().err
+    report = ["report", str(tmp_path / saved), "--trials=1", f"--out={tmp_path}/report"]
+    assert main(report) == 2
+    monkeypatch.setenv("OWN_SETTING", "of no concern to a maintainer")
+    assert main([*report, "--yes"]) == 0
+    for path in (tmp_path / "report").iterdir():
+        assert "quits-quietly" in path.read_text()
+        assert "no concern" not in path.read_text()
+    assert not re.search(
+        "(?m)^(from|import) loaderproof", (tmp_path / "report/repro.py").read_text()
+    )
 
 
 def test_program_is_gated_under_pytest_which_is_what_shards(pytester):

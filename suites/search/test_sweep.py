@@ -6,17 +6,21 @@ import json
 import os
 import re
 import types
+from pathlib import Path
 
 import pytest
 
-from fixtures.checks import run_python
+from fixtures.checks import ROOT, run_python
+from loaderproof import standalone
 from loaderproof.cli import main
 from loaderproof.harness.observe.tree import Tree
+from loaderproof.harness.spec import Script
 from loaderproof.linux import ptrace
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Finding, Outcome, Trial
+from loaderproof.report import files
 from loaderproof.search import sweeping
 
 pytestmark = pytest.mark.usefixtures("shared_zygote")
@@ -47,16 +51,20 @@ def sweep(monkeypatch, capsys):
         ("kill", "shares_a_lock", "epoch", "clean error: RuntimeError", "os.getppid()"),
     ],
 )
-def test_defect_is_found_at_its_line(sweep, tmp_path, kind, loader, run, symptom, source):
+def test_defect_is_found_at_its_line(sweep, runner, tmp_path, kind, loader, run, symptom, source):
     options = ["--only", "*subtle_loaders*", "--visits", "1", "--require", "recovery"]
     status, out = sweep([run], kind, "--loader", SUBTLE + loader, *options, "--out", str(tmp_path))
     assert status == 1
     assert source in out.partition(f"\n{symptom}")[2]
     rows = json.loads((tmp_path / "results.json").read_text())["results"]
     saved = [str(tmp_path / row["failure"]) for row in rows if row["failure"]]
-    assert main(["report", saved[0], "--out", str(tmp_path / "report")]) == 2
     if kind != "kill":  # which would wait for the lock again
         assert main(["replay", saved[0]]) == 1
+    failure = files.read_failure(Path(saved[0]))
+    (script := tmp_path / "repro.py").write_text(standalone.write(failure))
+    shown = runner.run_script(Script(str(ROOT / "fixtures/warm_script.py"), (str(script),)))
+    assert (shown.status, standalone.MARKER in shown.stderr) == (1, True), shown.stderr
+    assert failure.scenario.schedule.pinpoint.site in shown.stderr
 
 
 def test_each_read_is_failed_in_turn_and_a_failure_has_a_script(sweep, tmp_path, no_collect_env):

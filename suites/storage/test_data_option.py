@@ -43,7 +43,9 @@ def check(options, words):
     return status, [(r["scenario"].removeprefix("storage/"), r["outcome"]) for r in results]
 
 
-def test_script_that_trains_on_zeros_is_caught_and_the_users_files_stay(namespaces, capsys):
+def test_script_that_trains_on_zeros_is_caught_and_the_users_files_stay(
+    namespaces, no_collect_env, capsys
+):
     options = "--data da,ta --data unused --data out --only */read-error-once --only */disk-full"
     assert check(options, "da,ta zeros deletes saves") == (
         1,
@@ -63,6 +65,10 @@ def test_script_that_trains_on_zeros_is_caught_and_the_users_files_stay(namespac
     assert "out/model.bin has 0 of 1000 bytes" in out
     replay = next(line for line in out.splitlines() if "replay:" in line)
     assert {"storage/read-error-once", "--data=da,ta"} <= set(shlex.split(replay))
+
+    (saved,) = Path("results/failures").glob("*read-error-once*")
+    assert main(["report", str(saved), "--yes", "--trials=1", "--out=report"]) == 0
+    assert os.getcwd() not in Path("report/repro.py").read_text()
 
 
 def test_clear_error_is_safe_and_hardening_recovers_over_http():

@@ -8,6 +8,8 @@ from loaderproof.checkers.patterns import generalise
 from loaderproof.model.events import Exit, Leak
 from loaderproof.model.verdict import Finding, Outcome
 
+_TORCHS_OWN = ("$TMPDIR/pymp-", "/dev/shm/torch_")
+
 
 def _stem(leftover: str) -> str:
     """Of its topmost file or folder, without the eight random characters of Python's tempfile."""
@@ -15,27 +17,26 @@ def _stem(leftover: str) -> str:
     return generalise(re.sub(r"[a-z0-9_]{8}(?=(\.\w+)?$)", "*", top))
 
 
-def _is_usual(leak: Leak, case: Case) -> bool:
+def _unusual(leak: Leak, case: Case) -> tuple[str, ...]:
+    """Its items, less those that a program leaves with no fault too."""
     usual = [other for run in case.usual for other in run.of(Leak)]
     stems = {_stem(item) for other in usual for item in other.items}
     most = max((len(other.items) for other in usual if other.kind == leak.kind), default=0)
-    return bool(usual) and (len(leak.items) <= most or stems.issuperset(map(_stem, leak.items)))
-
-
-def _comes_with_any_error(leak: Leak, case: Case) -> bool:
-    """torch's workers leave their sockets then, which would fail each script that raises."""
-    is_about_storage = case.terms.has_own_loop and case.history.faulty_file
-    return bool(is_about_storage) and all(item.startswith("$TMPDIR/pymp-") for item in leak.items)
+    items = [item for item in leak.items if _stem(item) not in stems and len(leak.items) > most]
+    if case.terms.has_own_loop and case.history.faulty_file:
+        # torch leaves these after any error, which would fail each script that rightly raises.
+        return tuple(item for item in items if not item.startswith(_TORCHS_OWN))
+    return tuple(items)
 
 
 def check(case: Case) -> Iterator[Finding]:
     in_run = case.history.before(Exit).of(Leak)
     for leak in case.history.of(Leak):
-        if _is_usual(leak, case) or _comes_with_any_error(leak, case):
+        if not (items := _unusual(leak, case)) and leak.items:
             continue
         detail = when = "after the loop" if leak in in_run else "after the trainer ended"
         if leak.kind in ("temp files", "shared memory"):
-            first = generalise(min(leak.items, default=""))
+            first = generalise(min(items, default=""))
             detail = f"({'/'.join(first.split('/')[: 3 if '/dev/shm/' in first else 2])})"
-        summary = f"{leak.kind}: {leak.count} left {when}"
-        yield Finding(Outcome.LEAK, summary, leak.items, leak.kind, detail=detail)
+        summary = f"{leak.kind}: {leak.count - len(leak.items) + len(items)} left {when}"
+        yield Finding(Outcome.LEAK, summary, items, leak.kind, detail=detail)

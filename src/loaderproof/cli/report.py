@@ -2,20 +2,27 @@
 
 import argparse
 import contextlib
+import dataclasses
+import functools
 import os
+import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from loaderproof import standalone
-from loaderproof.cli import usage
+from loaderproof import adapters, standalone
+from loaderproof.cli import consent, usage
 from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.harness.spec import Script, import_path
+from loaderproof.harness.start.sandbox import scratch_parent
 from loaderproof.model import events
+from loaderproof.model.action import NotLandedError
 from loaderproof.model.history import History
-from loaderproof.model.verdict import Failure
+from loaderproof.model.schedule import Subject
+from loaderproof.model.verdict import Failure, Outcome
 from loaderproof.report import files, upstream
 from loaderproof.report.markup import printable
 
@@ -25,24 +32,33 @@ _COLLECT_ENV_SECONDS = 300
 def register(commands: Any) -> None:
     parser = commands.add_parser(
         "report",
-        help="turn a saved failure into a standalone script and a bug report",
-        epilog="It files nothing. Exit status: 0 the script reproduces the failure, 1 it does "
-        "not, 2 bad usage or a bad file, 3 the script can't run on this machine.",
+        help="turn saved failures into standalone scripts and bug reports",
+        epilog="It files nothing. Exit status: 0 every script reproduces its failure, 1 one does "
+        "not, 2 bad usage or a bad file, 3 a script can't run on this machine.",
     )
     add = parser.add_argument
-    add("failure", type=usage.saved_failure, metavar="FAILURE.json")
-    add("--out", type=Path, required=True, metavar="DIR", help="for repro.py and issue.md")
+    add("failures", nargs="+", metavar="FAILURE.json")
+    out = "for repro.py and issue.md; with several failures, for a folder of each"
+    add("--out", type=Path, required=True, metavar="DIR", help=out)
     add("--trials", type=usage.positive, default=5, metavar="N", help="cold runs (default 5)")
+    add("--yes", action="store_true", help="if it is a command's, run that without asking")
     parser.set_defaults(run=run)
 
 
-def _try_out(failure: Failure, path: Path, trials: int) -> list[History]:
-    environment = ("PYTHONPATH=" + os.pathsep.join(import_path()),)
-    script = Script(str(path.absolute()), (), (sys.executable,), environment)
-    with contextlib.closing(Runner()) as runner:
-        runner.admit(failure.subject)
-        print(f"Running {path} {trials} times, each in a fresh interpreter", file=sys.stderr)
-        return runner.run_scripts([script] * trials, default_jobs())
+def _try_out(runner: Runner, failure: Failure, source: str, trials: int) -> list[History]:
+    is_program = failure.subject.is_program  # which has its own interpreter and import path
+    environment = () if is_program else ("PYTHONPATH=" + os.pathsep.join(import_path()),)
+    is_personal = is_program or bool(failure.scenario.schedule.workload.dataset.factory)
+    print(f"Running its script {trials} times, each in a fresh interpreter", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=scratch_parent()) as folder:
+        os.chmod(folder, 0o755)  # a script may become another user
+        files.write_text(path := Path(folder, "repro.py"), source)
+        script = Script(str(path), (), (sys.executable,), environment, is_personal)
+        if is_program:  # its runs would fight over its ports and files
+            histories = [runner.run_script(script) for _ in range(trials)]
+        else:
+            histories = runner.run_scripts([script] * trials, default_jobs())
+    return [dataclasses.replace(h, stderr=h.stderr.replace(f"{folder}/", "")) for h in histories]
 
 
 def _why_unknown(history: History) -> str | None:
@@ -54,6 +70,7 @@ def _why_unknown(history: History) -> str | None:
     return history.stderr.strip() or f"it ended with status {history.status}"
 
 
+@functools.cache
 def _collect_env() -> str:
     command = [sys.executable, "-m", "torch.utils.collect_env"]
     try:
@@ -72,39 +89,95 @@ def _collect_env() -> str:
     )
 
 
-def run(arguments: argparse.Namespace) -> Status:
-    failure, folder, trials = arguments.failure, arguments.out, arguments.trials
+def _source(runner: Runner, failure: Failure) -> str:
     try:
-        source = standalone.write(failure)
-    except standalone.InexpressibleError as error:
-        raise UsageError(
-            f"no script can be written for this failure: {error}; use 'replay'"
-        ) from error
+        runs = []
+        if failure.subject.is_program:  # where its faults fall depends on how it runs here
+            runs = runner.runs(failure.subject, failure.scenario.schedule, failure.trial.seed)
+        return standalone.write(failure, runs)
+    except NotLandedError as error:
+        raise standalone.InexpressibleError(error.args[0].text) from error
+
+
+def _package(subject: Subject) -> str:
+    """Of the project whose bug it is. For a command that is not known."""
+    if subject.is_program:
+        return ""
+    adapter = adapters.named(subject.name)
+    return adapter.package if adapter else re.split("[.:]", subject.name)[0]
+
+
+def _why_not_shown(failure: Failure) -> str:
+    if failure.hits < failure.trials:
+        return (
+            f"The failure is a race, which showed in {failure.hits} of {failure.trials} trials; "
+            "more --trials may catch it."
+        )
+    return "It may be fixed or a race, or need the harness's own timing; 'replay --trials' tells."
+
+
+def _report(runner: Runner, failure: Failure, folder: Path, trials: int) -> Status:
+    source = _source(runner, failure)
     script, issue = folder / "repro.py", folder / "issue.md"
     with usage.writing_to(folder):
         files.prepare(folder)
         for path, text in ((script, source), (issue, None)):
-            if path.exists() and path.read_text(errors="replace") != text:
+            if path.exists() and standalone.without_rate(path.read_text(errors="replace")) != text:
                 raise UsageError(
                     f"{path} exists and may hold your edits; remove it or use another --out"
                 )
-        files.write_text(script, source)
-
-    histories = _try_out(failure, script, trials)
+    runner.admit(failure.subject)
+    histories = _try_out(runner, failure, source, trials)
     hits = [h for h in histories if h.status == 1 and standalone.MARKER in h.stderr]
+    with usage.writing_to(folder):
+        files.write_text(script, source := standalone.with_rate(source, len(hits), trials))
     if not hits:
         if reason := next(filter(None, map(_why_unknown, histories)), None):
-            print(f"{script} can't run on this machine: {printable(reason)}")
+            print(printable(f"{script} can't run on this machine: {reason}"))
             return Status.UNJUDGED
-        output = printable(histories[0].stderr.strip())
+        print(printable(histories[0].stderr.strip()), end="\n\n")
         print(
-            f"{output}\n\n{script} did not reproduce the failure: 0 of {trials}. No report written."
+            printable(f"{script} did not reproduce the failure: 0 of {trials}. No report written.")
         )
+        print(_why_not_shown(failure))
         return Status.FAILED
     program = source.partition(standalone.MACHINERY)[0].rstrip()
     evidence = upstream.Evidence(source, program, hits[0].stderr, len(hits), trials, _collect_env())
+    text = upstream.write(
+        failure, evidence, upstream.Scrubber.here(folder), _package(failure.subject)
+    )
     with usage.writing_to(folder):
-        files.write_text(issue, upstream.write(failure, evidence, upstream.Scrubber.here(folder)))
-    print(f"{script} reproduced the failure in {len(hits)} of {trials} cold runs.")
-    print(f"Read {issue} and search for duplicates before you file it. Nothing has been filed.")
+        files.write_text(issue, text)
+    print(printable(f"{script} reproduced the failure in {len(hits)} of {trials} cold runs."))
+    if failure.trial.outcome is Outcome.CLEAN_ERROR:
+        print("It ends in a clear error, so this is a wish for recovery and not a bug.")
+    print(
+        printable(
+            f"Read {issue}, add your own words, and search for duplicates before you file it."
+        )
+    )
     return Status.HELD
+
+
+def run(arguments: argparse.Namespace) -> Status:
+    failures = {Path(name): usage.saved_failure(name) for name in arguments.failures}
+    is_alone = len(failures) == 1
+    if len({path.stem for path in failures}) < len(failures):
+        raise UsageError("two of the files have the same name; report them with an --out each")
+    for failure in failures.values():
+        count = consent.runs([failure.scenario], range(arguments.trials)) + arguments.trials
+        consent.confirm(failure.subject, str(count), arguments.yes)
+    statuses = set()
+    with contextlib.closing(Runner()) as runner:
+        for path, failure in failures.items():
+            folder = arguments.out if is_alone else arguments.out / path.stem
+            try:
+                statuses.add(_report(runner, failure, folder, arguments.trials))
+            except standalone.InexpressibleError as error:
+                complaint = f"no script can be written for {path}: {error}; use 'replay'"
+                if is_alone:
+                    raise UsageError(complaint) from error
+                print(printable(complaint))
+                statuses.add(Status.UNJUDGED)
+    print("Nothing has been filed.")
+    return next((bad for bad in (Status.FAILED, Status.UNJUDGED) if bad in statuses), Status.HELD)

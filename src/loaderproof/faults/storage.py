@@ -38,7 +38,7 @@ class FileFault(DataFault):
     verb = "read"
 
     def inject(self, job: Job, visitor: Visitor) -> None:
-        root = os.path.join(job.data_folder, self.path).rstrip("/") or "/"
+        root = os.path.normpath(os.path.join(job.data_folder, self.path))
         strikes: Strikes = Strikes(job, self, lambda call: self.meet(strikes, root, call))
         strikes.begin(f"no process {self.verb} {root}")
 

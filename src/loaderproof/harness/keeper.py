@@ -13,7 +13,6 @@ from collections.abc import Callable
 
 from loaderproof.faults.waits import AWAIT_QUIET
 from loaderproof.harness import effects
-from loaderproof.harness.inject import guard
 from loaderproof.harness.inject.steps import Steps
 from loaderproof.harness.inject.tracer import Tracer
 from loaderproof.harness.job import TrialJob, TrialOverError
@@ -62,8 +61,9 @@ class Keeper:
         self._leftovers = Leftovers(job, schedule.linger)
         self._meter = Meter(spec.limits, self._tree, sandbox)
         pinpoint = schedule.pinpoint
-        is_traced = pinpoint and pinpoint.kind not in ("interrupt", "read")
-        self._tracer = Tracer(job, pinpoint) if pinpoint and is_traced else None
+        self._tracer = None
+        if pinpoint and pinpoint.is_at_a_call:
+            self._tracer = Tracer(job, self._tree, pinpoint, str(sandbox.lines_file))
         self._steps_running: list[threading.Thread] = []
         self._counts_running: list[threading.Thread] = []  # of leftovers, which the trainer awaits
         self._ending_faults = threading.Lock()
@@ -109,7 +109,8 @@ class Keeper:
         """The trainer waits in its first trapped call until this is done."""
         job = self._job
         job.calls.listen()
-        guard.refuse_changes(job)
+        for guard in job.sandbox.guards:
+            guard.inject(job, Visitor(job.trainer, None))
         for step in self._steps.due_at("launch", None):
             step.carry_out(job, Visitor(job.trainer, None))
         job.calls.serve(self._note_own_error)

@@ -11,12 +11,13 @@ from typing import TypeVar
 
 from loaderproof import checkers
 from loaderproof.checkers.case import Case
-from loaderproof.harness.limits import Limits
+from loaderproof.harness.limits import ROOMY, Limits
 from loaderproof.harness.slots import Slots, default_jobs
 from loaderproof.harness.spec import Script, TrialSpec
 from loaderproof.harness.start.launcher import Launcher
 from loaderproof.harness.subjects import ADAPTERS
 from loaderproof.harness.subjects.base import Adapter, SubjectError
+from loaderproof.model.action import Step
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Scenario, Schedule, Subject
 from loaderproof.model.verdict import Result, Trial
@@ -25,6 +26,7 @@ from loaderproof.model.workload import Workload
 __all__ = ["Runner", "SubjectError", "default_jobs"]
 
 T = TypeVar("T")
+_USERS_SCRIPT_SECONDS = 3600
 
 
 class Runner:
@@ -68,6 +70,11 @@ class Runner:
         self.admit(subject, schedule)
         return self._adapters[subject].observe(schedule, seed)
 
+    def runs(self, subject: Subject, schedule: Schedule, seed: int) -> list[tuple[Step, ...]]:
+        """The steps of each run in a trial, where they really fall. May raise NotLandedError."""
+        self.admit(subject, schedule)
+        return self._adapters[subject].runs(schedule, seed)
+
     def run_trial(self, subject: Subject, scenario: Scenario, seed: int) -> Trial:
         history, adapter = self.observe(subject, scenario.schedule, seed), self._adapters[subject]
         scenario = dataclasses.replace(scenario, schedule=adapter.fitted(scenario.schedule))
@@ -77,7 +84,12 @@ class Runner:
         )
 
     def run_script(self, script: Script) -> History:
-        return self.launch(TrialSpec(Schedule(Workload(), linger=1), script=script))
+        spec = TrialSpec(Schedule(Workload(), linger=1), script=script)
+        if script.runs_users_code:  # the script has limits of its own, from its trial's times
+            limits = dataclasses.replace(ROOMY, seconds=_USERS_SCRIPT_SECONDS)
+            spec = dataclasses.replace(spec, limits=limits, floor=_USERS_SCRIPT_SECONDS)
+            spec = dataclasses.replace(spec, patience=_USERS_SCRIPT_SECONDS)
+        return self.launch(spec)
 
     def run(self, subject: Subject, scenario: Scenario, seeds: Sequence[int]) -> Result:
         trials = tuple(self.run_trial(subject, scenario, seed) for seed in seeds)

@@ -20,6 +20,7 @@ class Script:
     arguments: tuple[str, ...] = ()
     interpreter: tuple[str, ...] = ()  # a command; with none it runs warm, in a fork of the zygote
     environment: tuple[str, ...] = ()  # NAME=VALUE
+    runs_users_code: bool = False  # which may need the user's staged files, and all the machine
 
 
 def import_path() -> tuple[str, ...]:

@@ -19,9 +19,7 @@ _TGKILL = 234
 _INFO = struct.Struct("B23xq6Q")
 _ENTRY = 1
 
-_ptrace = libc["ptrace"]
-_ptrace.restype = ctypes.c_long
-_ptrace.argtypes = [ctypes.c_long] * 4
+_ptrace = ctypes.CFUNCTYPE(*[ctypes.c_long] * 5, use_errno=True)(("ptrace", libc))
 
 
 class Call(NamedTuple):

@@ -22,6 +22,11 @@ class Pinpoint:
     visit: int = 1
     lasting: bool = False  # all calls that acquire the same thing fail from then on
 
+    @property
+    def is_at_a_call(self) -> bool:
+        """Whether it takes a tracer to find it."""
+        return self.kind in ("eintr", "kill", "errno")
+
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:

@@ -6,21 +6,20 @@ classes that the trial injected, under a small supervisor that stands in for the
 
 import re
 import textwrap
+from collections.abc import Sequence
 
 from loaderproof import adapters
-from loaderproof.faults.expectations import Deadline
 from loaderproof.faults.signals import Storm
 from loaderproof.harness.effects import FOLDER
-from loaderproof.linux.seccomp import Trap
 from loaderproof.model import bounds
 from loaderproof.model.action import Inside, InsideAction, Step, perform
-from loaderproof.model.events import Unavailable
 from loaderproof.model.schedule import Schedule
 from loaderproof.model.verdict import Failure, Outcome
-from loaderproof.standalone import programs, supervisor
+from loaderproof.standalone import commands, programs, supervisor, sweeps
 from loaderproof.standalone.carrying import Carried
 from loaderproof.standalone.parts import (
     BLANK,
+    NOTHING,
     InexpressibleError,
     Part,
     block,
@@ -29,9 +28,19 @@ from loaderproof.standalone.parts import (
     join,
     when,
 )
+from loaderproof.standalone.steps import listing, needs_namespaces, serving_calls, trap
 from loaderproof.standalone.symptoms import Symptom, symptom_of
+from loaderproof.standalone.tracing import TracedJob
 
-__all__ = ["CANNOT_RUN", "MACHINERY", "MARKER", "InexpressibleError", "write"]
+__all__ = [
+    "CANNOT_RUN",
+    "MACHINERY",
+    "MARKER",
+    "InexpressibleError",
+    "with_rate",
+    "without_rate",
+    "write",
+]
 
 MARKER, CANNOT_RUN = "BUG: ", 2  # as ``supervisor.Job.judge`` ends
 MACHINERY = "# The rest injects those faults, watches the trainer, and cleans up."
@@ -40,9 +49,11 @@ _PROGRAMS: dict[str, type[programs.LoaderProgram | programs.MonitorProgram]] = {
     "loader": programs.LoaderProgram,
     "monitor": programs.MonitorProgram,
 }
-_NAMES = (
-    f"{programs.NAMES} steps reach cleanup job mount calls relay DataLoader Monitor subject".split()
-)
+_NAMES = [
+    *programs.NAMES.split(),
+    *("steps", "reach", "cleanup", "job", "mount", "sweep", "new_sweep", "calls", "relay"),
+    *("theirs", "DataLoader", "Monitor", "subject"),
+]
 
 # First of all, so that a missing package or a refused mount can't end in Python's status 1.
 _GIVING_UP = code(
@@ -68,26 +79,6 @@ _SLOW_PIPE = code(
     "time",
     "sys",
 )
-_SERVING_CALLS = code(
-    f"""
-    job.calls, job.data_folder = calls, os.path.realpath(job.folder + "/{FOLDER}")
-    calls.listen()
-    calls.serve(lambda error: job.record(Unavailable(repr(error))))""",
-    "os",
-    Unavailable,
-)
-
-
-def _step(step: Step) -> Part:
-    actions = [action for action in step.actions if not isinstance(action, Deadline)]
-    more = (", always=True" if step.always else "") + (
-        f", visit={step.visit}" if step.visit > 1 else ""
-    )
-    calls = [code(f"{action!r},", type(action)) for action in actions]
-    head = code(f"Step({step.point!r}, {step.index}, (", Step)
-    if len(calls) > 1:
-        return join(block(head, *calls), f"){more}),")
-    return join(*calls).within(f"{head.lines[0]}{{}}){more}),", Step)
 
 
 def _faults(schedule: Schedule, symptom: Symptom) -> Part:
@@ -99,7 +90,7 @@ def _faults(schedule: Schedule, symptom: Symptom) -> Part:
         )
     return when(
         schedule.steps,
-        function("steps()", block("return [", *map(_step, schedule.steps)), "]")
+        function("steps()", block("return [", listing(schedule.steps)), "]")
         + function("reach(point, index=None, sample=None)", visit),
     ) + when(
         performs or symptom.census, code("cleanup = contextlib.ExitStack()", "contextlib") + BLANK
@@ -116,15 +107,15 @@ def _limit(schedule: Schedule, symptom: Symptom) -> int:
     return round(faults + work + bounds.hang_seconds(workload.settings.workers))
 
 
-def _main(failure: Failure, symptom: Symptom) -> Part:
-    schedule, limit = failure.scenario.schedule, _limit(failure.scenario.schedule, symptom)
+def _main(failure: Failure, schedule: Schedule, symptom: Symptom) -> Part:
+    limit, pinpoint = _limit(schedule, symptom), sweeps.line_of(schedule)
+    kind = TracedJob if pinpoint and pinpoint.is_at_a_call else supervisor.Job
+    test = symptom.test.within("job.has(Hit) and ({})") if pinpoint else symptom.test
     is_slow = schedule.workload.trainer.slow_stderr
     is_isolated = (
         symptom.is_isolated
         or schedule.workload.settings.sharing == "file_system"
-        or any(
-            action.needs == "namespaces" or action.strands_files() for action in schedule.actions
-        )
+        or needs_namespaces(schedule.actions)
     )
     train, description = code("slowly" if is_slow else "train"), symptom.description
     if failure.trial.outcome is Outcome.HANG:
@@ -137,12 +128,13 @@ def _main(failure: Failure, symptom: Symptom) -> Part:
         'if __name__ == "__main__":',
         when(is_isolated, "mount = isolate()", supervisor.isolate),
         when(is_slow, _SLOW_PIPE),
-        when(schedule.traps, f"calls = Trap({' '.join(schedule.traps)!r}.split())", Trap),
-        train.within(f"job = Job({{}}, {steps}, seed={failure.trial.seed})", supervisor.Job),
+        when(schedule.traps, trap(schedule.traps)),
+        train.within(f"job = {kind.__name__}({{}}, {steps}, seed={failure.trial.seed})", kind),
         when(is_isolated, "job.mount = mount"),
-        when(schedule.traps, _SERVING_CALLS),
+        when(schedule.traps, serving_calls(f'job.folder + "/{FOLDER}"')),
+        when(pinpoint, sweeps.REQUIRING_A_HIT),
         when(is_slow, "threading.Thread(target=relay, daemon=True).start()", "threading"),
-        symptom.test.within("has_bug = lambda: {}"),
+        test.within("has_bug = lambda: {}"),
         f"job.judge({limit}, {description!r}, has_bug)",
     )
 
@@ -176,23 +168,11 @@ def _subject(kind: str, target: str) -> tuple[str, str, Part]:
     return alias + dot + rest, target, code(line)
 
 
-def write(failure: Failure) -> str:
-    schedule, kind = failure.scenario.schedule, failure.subject.kind
-    if kind not in _PROGRAMS or schedule.workload.dataset.factory:
-        raise InexpressibleError("it needs your own program or dataset")
-    if schedule.programs:
-        raise InexpressibleError("it is a comparison with torch's loader")
-    if schedule.pinpoint and schedule.pinpoint.site and schedule.pinpoint.kind != "read":
-        raise InexpressibleError("it needs the sweep's tracer")
-    adapter = adapters.named(failure.subject.name)
-    schedule = adapter.fitted(schedule) if adapter else schedule
-    name, target, importing = _subject(kind, adapters.target(failure.subject.name))
-    symptom = symptom_of(failure)
-    preamble = block('if __name__ == "__main__":', _GIVING_UP, _last_hook(schedule))
-    program = _PROGRAMS[kind](schedule, symptom, name, target, adapter).write()
-    top, main = program + _faults(schedule, symptom), _main(failure, symptom)
-    carried = Carried((preamble + importing + top + main).needs, _NAMES)
-    summary = re.sub(r"[^\w ,;.+/()'=-]", " ", failure.scenario.summary)
+def _assemble(summary: str, parts: tuple[Part, Part, Part, Part], taken: Sequence[str]) -> str:
+    """The parts are what runs first of all, an import, what a reader cares about, and the rest."""
+    preamble, importing, top, main = parts
+    carried = Carried(join(*parts).needs, taken)
+    summary = re.sub(r"[^\w ,;.:>+/()'=-]", " ", summary)
     return "\n".join(
         [
             *textwrap.wrap(f'"""{summary}. Exits 1 if the bug shows, 2 if unknown."""', 100),
@@ -212,3 +192,34 @@ def write(failure: Failure) -> str:
             "",
         ]
     )
+
+
+def write(failure: Failure, runs: Sequence[Sequence[Step]] = ()) -> str:
+    """For a command, ``runs`` are the steps of each of the trial's runs, as they were placed."""
+    schedule, kind = failure.scenario.schedule, failure.subject.kind
+    if schedule.programs:
+        raise InexpressibleError("it is a comparison with torch's loader")
+    if failure.subject.is_program:
+        script = commands.CommandScript(failure, runs or [schedule.steps])
+        preamble = block('if __name__ == "__main__":', _GIVING_UP)
+        parts = preamble, NOTHING, script.program(), script.main()
+        return _assemble(failure.scenario.summary, parts, commands.NAMES.split())
+    adapter = adapters.named(failure.subject.name)
+    schedule = sweeps.with_tracer(adapter.fitted(schedule) if adapter else schedule)
+    name, target, importing = _subject(kind, adapters.target(failure.subject.name))
+    symptom = symptom_of(failure)
+    preamble = block('if __name__ == "__main__":', _GIVING_UP, _last_hook(schedule))
+    top = _PROGRAMS[kind](schedule, symptom, name, target, adapter).write()
+    top += _faults(schedule, symptom)
+    if pinpoint := sweeps.line_of(schedule):
+        top += sweeps.new_sweep(pinpoint, adapters.target(failure.subject.name))
+    parts = preamble, importing, top, _main(failure, schedule, symptom)
+    return _assemble(failure.scenario.summary, parts, _NAMES)
+
+
+def with_rate(script: str, hits: int, runs: int) -> str:
+    return f"# It showed the bug in {hits} of {runs} runs, each in a fresh interpreter.\n{script}"
+
+
+def without_rate(script: str) -> str:
+    return re.sub(r"\A# It showed the bug in \d+ of \d+ runs.*\n", "", script)

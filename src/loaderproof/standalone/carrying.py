@@ -14,7 +14,7 @@ from pathlib import Path
 
 import loaderproof
 from loaderproof.model import job
-from loaderproof.standalone import supervisor
+from loaderproof.standalone import injector, supervisor
 from loaderproof.standalone.parts import InexpressibleError
 
 # Members of our classes that only the harness uses. A script's values have been checked already.
@@ -28,6 +28,11 @@ _LEFT_BEHIND = {
     "may_end_any_worker",
     "duration",
     "strands_files",
+}
+# A script has a ``Job`` and a ``Link`` of its own.
+_STAND_INS = {
+    job.__name__: supervisor.__name__,
+    "loaderproof.harness.probe.link": injector.__name__,
 }
 
 
@@ -77,6 +82,12 @@ def home_of(package: str, name: str) -> str:
     return next(f"{m}:{name}" for m in modules if isinstance(_read(m)[1].get(name), ast.ClassDef))
 
 
+def functions_in(module: str) -> list[str]:
+    """Their names, and those of methods."""
+    nodes = (inner for node in _read(module)[1].values() for inner in ast.walk(node))
+    return sorted({node.name for node in nodes if isinstance(node, ast.FunctionDef)})
+
+
 def _span(node: ast.stmt) -> range:
     start = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
     return range(start - 1, node.end_lineno or start)
@@ -105,7 +116,7 @@ class Carried:
             self._add(module, name) if name else self.imports.add(f"import {module}")
 
     def _add(self, module: str, name: str) -> None:
-        module = supervisor.__name__ if module == job.__name__ else module  # a script has its own
+        module = _STAND_INS.get(module, module)
         if (node := _read(module)[1].get(name)) is None:
             raise InexpressibleError(f"{name} is not defined at the top of {module}")
         if isinstance(node, ast.Import | ast.ImportFrom):

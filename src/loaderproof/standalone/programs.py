@@ -12,6 +12,7 @@ from loaderproof.model.adapter import Adapter
 from loaderproof.model.bounds import LEAK_SECONDS
 from loaderproof.model.schedule import Schedule
 from loaderproof.model.workload import HABITS
+from loaderproof.standalone import sweeps
 from loaderproof.standalone.carrying import home_of
 from loaderproof.standalone.parts import BLANK, NOTHING, Part, block, code, function, join, when
 from loaderproof.standalone.supervisor import give_up_root, tell
@@ -47,6 +48,7 @@ class Program:
         self.keeps_order = not adapter or "order" in adapter.promises
         self.keeps_draws = not adapter or "draws" in adapter.promises
         self.schedule, self.symptom, self.subject, self.name = schedule, symptom, subject, name
+        self.pinpoint = sweeps.line_of(schedule)
         self.workload = workload = schedule.workload
         self.dataset, self.settings, self.trainer = (
             workload.dataset,
@@ -73,6 +75,7 @@ class Program:
         """``train``, with whatever has to happen around the loop for the symptom to be seen."""
         symptom = self.symptom
         start = when(self.schedule.steps, 'reach("start")  # the faults are due from here on')
+        start += when(self.pinpoint, "sweep.begin()")
         ending = when(symptom.says_over, f"print({OVER!r}, file=sys.stderr)", "sys")
         error = 'tell(Error(f"{type(error).__name__}: {error}", type(error).__name__))'
         catching = join(
@@ -156,11 +159,13 @@ class LoaderProgram(Program):
         samples = block(
             "class Samples:",
             holder,
+            when(self.pinpoint and self.settings.start_method != "fork", sweeps.JOINING),
             block("def __len__(self):", f"return {self.workload.samples}"),
             block(
                 "def __getitem__(self, index):",
                 data.within('sample = {"index": index, "data": {}, "tag": ""}'),
                 when(self.symptom.data == "changed", draw, "random", "numpy", "torch"),
+                when(dataset.factory, 'sample["theirs"] = theirs()[index % len(theirs())]'),
                 work,
                 "return sample",
             ),
@@ -176,7 +181,20 @@ class LoaderProgram(Program):
         deal = block("with self.habits.around_stream():", deal) if dataset.habits else deal
         header = "class Stream(torch.utils.data.IterableDataset):"
         stream = block(header, holder, block("def __iter__(self):", deal))
-        return samples + BLANK + when(dataset.iterable, stream + BLANK)
+        theirs = code(
+            f"""
+            @functools.cache
+            def theirs():
+                return pkgutil.resolve_name({dataset.factory!r})()""",
+            "functools",
+            "pkgutil",
+        )
+        return (
+            when(dataset.factory, theirs + BLANK)
+            + samples
+            + BLANK
+            + when(dataset.iterable, stream + BLANK)
+        )
 
     def _collate(self) -> Part:
         data = code('[s["data"] for s in samples]')
@@ -191,10 +209,12 @@ class LoaderProgram(Program):
     def _construction(self, has_init: bool) -> Part:
         dataset, settings = self.dataset, self.settings
         collate = "collate" if settings.custom_collate else ""
+        # A sweep's line may lie in the sampler.
+        shuffles = dataset.random and (self.symptom.data == "changed" or self.pinpoint)
         options = {
             "batch_size": settings.batch_size,
             "num_workers": settings.workers,
-            "shuffle": dataset.random and self.symptom.data == "changed" and not dataset.iterable,
+            "shuffle": bool(shuffles) and not dataset.iterable,
             "multiprocessing_context": settings.start_method != "fork"
             and repr(settings.start_method),
             "prefetch_factor": settings.prefetch,
@@ -237,9 +257,15 @@ class LoaderProgram(Program):
         if kind == "changed":
             more = ', *batch.keys() & {"drawn", "hidden"}' if self.dataset.habits else ""
             keep = f'kept.append([list(map(float, batch[key])) for key in ("index", "draw"{more})])'
-            return NOTHING, code(keep if self.keeps_draws else f"kept.append({indices})"), NOTHING
+            keeping = code(keep if self.keeps_draws else f"kept.append({indices})")
+            digest = (
+                'kept.append(digest_of(batch["theirs"]))',
+                "loaderproof.harness.probe.digest:digest_of",
+            )
+            return NOTHING, keeping + when(self.dataset.factory, *digest), NOTHING
         if kind and kind != "layout":
             seen = "seen" if self.keeps_order else "sorted(seen)"
+            seen = "sorted(seen)" if self.pinpoint and self.dataset.random else seen
             check = fail_if(
                 f"{seen} != list(range({self.workload.samples}))", '"The epoch held:", seen'
             )
@@ -276,6 +302,8 @@ class LoaderProgram(Program):
                 join(before, "kept.append(batches := iter(loader))  # still alive at exit"),
                 "batches",
             )
+        elif self.pinpoint:
+            batches = "batches"
         elif tells:
             before, batches = join(before, "batches = iter(loader)"), "batches"
         count = "count" if trainer.epochs > 1 else "step"
@@ -287,7 +315,11 @@ class LoaderProgram(Program):
             )
             after = block("else:", after)
         loop = block(f"for {count}, batch in enumerate({batches}, 1):", body or "pass") + after
-        if tells:
+        if self.pinpoint:
+            phase = 'sweep.phase = "{}"'.format
+            loop = block("try:", phase("start-up"), "batches = iter(loader)", phase("next"), loop)
+            loop += block("finally:", phase("teardown"), "batches = None")
+        elif tells:
             telling = block(
                 "except KeyboardInterrupt:",
                 code("tell(Interrupted())", events.Interrupted),
@@ -354,7 +386,9 @@ class LoaderProgram(Program):
             when(trainer.idle_thread, "in_thread(threading.Event().wait)", "threading"),
             when(self.symptom.has_history, _FORWARD_LOGS),
             self.reach("ready"),
-            when(self.symptom.census or trainer.unprivileged, warm_up),
+            when(self.pinpoint, "global sweep\nsweep = new_sweep()"),
+            when(dataset.factory, "theirs()"),
+            when(self.symptom.census or trainer.unprivileged or self.pinpoint, warm_up),
             when(trainer.unprivileged, "give_up_root()", give_up_root),
             when(
                 self.stops_at("fork"),

@@ -131,7 +131,7 @@ class Job:
 
     @property
     def status(self) -> int | None:  # the trainer stays unreaped, so that its pid stays its own
-        end = os.waitid(os.P_PID, self.trainer, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        end = os.waitid(os.P_PID, self.group, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return end and end.si_status * (1 if end.si_code == os.CLD_EXITED else -1)
 
     @property

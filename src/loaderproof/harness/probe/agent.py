@@ -2,6 +2,7 @@
 
 It wraps methods and leaves every object as it is, since frameworks test what class an iterator has.
 It finds any subclass of torch's DataLoader that makes its iterator in ``_get_iterator``.
+Standalone scripts carry this source.
 """
 
 import contextlib
@@ -16,12 +17,20 @@ from typing import Any
 
 from torch.utils.data import DataLoader, get_worker_info
 
-from loaderproof.harness.probe import digest
 from loaderproof.harness.probe import link as links
+from loaderproof.harness.probe.digest import digest_of
 from loaderproof.harness.probe.link import Link
 from loaderproof.harness.probe.wrapping import wrap
 from loaderproof.harness.spec import ProbeSpec, load
-from loaderproof.model import events
+from loaderproof.model.events import (
+    Batch,
+    Done,
+    EpochBegan,
+    EpochEnded,
+    Interrupted,
+    Ready,
+    WorkerStarted,
+)
 
 _STREAM = "_loaderproof_stream"
 
@@ -32,7 +41,7 @@ class _Init:
     theirs: Callable[[int], None] | None
 
     def __call__(self, worker_id: int) -> None:
-        self.link.tell(events.WorkerStarted())
+        self.link.tell(WorkerStarted())
         self.link.reach("init")
         if self.theirs:
             self.theirs(worker_id)
@@ -53,10 +62,10 @@ class _Collate:
 
 
 class _Agent:
-    def __init__(self, link: Link) -> None:
-        assert link.spec.trial.schedule is not None
+    def __init__(self, link: Link, batches: int, has_data: bool) -> None:
         self._link = link
-        self._schedule = link.spec.trial.schedule
+        self._batches = batches
+        self._has_data = has_data
         self._loaders = itertools.count(1)
         self._received = 0
         self._inside = threading.local()  # a subclass's method may call its base's
@@ -76,23 +85,23 @@ class _Agent:
             self._link.tell_error(error)
             raise
         except KeyboardInterrupt:
-            self._link.tell(events.Interrupted())
+            self._link.tell(Interrupted())
             raise
         finally:
             self._inside.now = False
 
     def _make_iterator(self, method: Callable[..., Any], loader: Any) -> Any:
         # A loader without workers is out of reach of all faults but those of storage.
-        reads_here = self._schedule.workload.dataset.data and get_worker_info() is None
+        reads_here = self._has_data and get_worker_info() is None
         if not (loader.num_workers or reads_here) or getattr(self._inside, "now", False):
             return method(loader)
         self._link.become_trainer()  # a program may have several, and fork them
         handles = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        self._link.tell(events.EpochBegan(handles))
+        self._link.tell(EpochBegan(handles))
         self._link.reach("epoch")
         init, collate = loader.worker_init_fn, loader.collate_fn
         loader.worker_init_fn = _Init(self._link, init)
-        if any(step.point == "sample" for step in self._schedule.steps):
+        if any(step.point == "sample" for step in self._link.steps):
             loader.collate_fn = _Collate(self._link, collate)
         try:
             with self._entered():
@@ -114,36 +123,43 @@ class _Agent:
         if stream is None or getattr(self._inside, "now", False):
             return method(iterator)
         self._link.become_trainer()
-        if self._received >= self._schedule.workload.dataset.batches:
+        if self._received >= self._batches:
             self._stop()
         try:
             with self._entered():
                 batch = method(iterator)
         except StopIteration:
-            self._link.tell(events.EpochEnded(stream))
+            self._link.tell(EpochEnded(stream))
             raise
         self._received += 1
-        self._link.tell(events.Batch((), digest.of(batch), stream))
+        self._link.tell(Batch((), digest_of(batch), stream))
         self._link.reach("step", self._received)
         return batch
 
     def _stop(self) -> None:
         """Gently at first, so that the program and its loaders end as they would."""
         self._received += 1
-        self._link.tell(events.Done())
-        is_first = self._received == self._schedule.workload.dataset.batches + 1
+        self._link.tell(Done())
+        is_first = self._received == self._batches + 1
         if is_first and threading.current_thread() is threading.main_thread():
             raise SystemExit(0)
         os._exit(0)
 
 
-def attach(spec: str) -> None:
-    link = links.connect(load(ProbeSpec, spec))
-    link.tell(events.Ready())
-    agent = _Agent(link)
+def watch_loaders(link: Link, batches: int, has_data: bool) -> None:
+    """The program is stopped after so many batches. ``has_data``: its storage may fail."""
+    agent = _Agent(link, batches, has_data)
     # Both, since ``loaderproof.install`` may replace the method between the two.
     # Not ``__init__``, which a subclass may replace and never call, as torchdata's does.
     wrap(DataLoader, "__setattr__", agent.watch_class)
     wrap(DataLoader, "__iter__", agent.watch_class)
     if link.stops_at("fork"):
         os.register_at_fork(after_in_parent=agent.after_fork)
+
+
+def attach(spec: str) -> None:
+    link = links.connect(load(ProbeSpec, spec))
+    link.tell(Ready())
+    assert link.spec.trial.schedule is not None
+    dataset = link.spec.trial.schedule.workload.dataset
+    watch_loaders(link, dataset.batches, bool(dataset.data))

@@ -32,7 +32,7 @@ def _pieces(value: Any, depth: int) -> Iterator[bytes]:
             yield from _pieces(member, depth + 1)
 
 
-def of(batch: Any) -> str:
+def digest_of(batch: Any) -> str:
     checksum = 0
     for piece in _pieces(batch, 0):
         checksum = zlib.crc32(piece, checksum)

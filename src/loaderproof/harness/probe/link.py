@@ -39,8 +39,8 @@ class Link:
         self.spec = spec
         self.cleanup = contextlib.ExitStack()  # of what faults have left in this process
         self._trainer: int | None = None
-        self._steps = spec.trial.schedule.steps if spec.trial.schedule else ()
-        self._points = {(step.point, step.index) for step in self._steps} | _KEEPERS_POINTS
+        self.steps = spec.trial.schedule.steps if spec.trial.schedule else ()
+        self._points = {(step.point, step.index) for step in self.steps} | _KEEPERS_POINTS
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._socket.connect(spec.address)
         with contextlib.suppress(PermissionError):
@@ -91,7 +91,7 @@ class Link:
         finally:
             os.close(reader)
             os.close(writer)
-        perform(answer, self._steps, Inside(self.tell, self.cleanup, sample or {}))
+        perform(answer, self.steps, Inside(self.tell, self.cleanup, sample or {}))
 
 
 _links: dict[str, Link] = {}

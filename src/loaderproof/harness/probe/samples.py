@@ -13,7 +13,9 @@ import numpy as np
 import numpy.random  # now, or a sweep would spend a hundred points on its lazy import
 import torch
 
-from loaderproof.harness.probe import digest, lines, quick_import
+from loaderproof import faults, model
+from loaderproof.harness.probe import lines, quick_import
+from loaderproof.harness.probe.digest import digest_of
 from loaderproof.harness.probe.habits import Habits
 from loaderproof.harness.probe.link import Link
 from loaderproof.model import events
@@ -22,10 +24,20 @@ from loaderproof.model.workload import Workload
 quick_import.end()
 
 _MANY = 50
+_OWN_FOLDERS = tuple(
+    os.path.dirname(path) + os.sep for path in (__file__, faults.__file__, model.__file__)
+)
 
 
 def _pattern(index: int, size: int) -> "np.ndarray[Any, Any]":
     return np.arange(size // 4, dtype=np.int32) + np.int32(index * 1_000_003 % 2**30)
+
+
+def line_sweep(workload: Workload, link: Link) -> lines.LineSweep:
+    habits = f"{_OWN_FOLDERS[0]}habits{os.sep}" if workload.dataset.habits else ""
+    own = lines.OwnCode(_OWN_FOLDERS, ("_epoch", "let_go"), habits)
+    pinpoint = link.spec.trial.schedule.pinpoint if link.spec.trial.schedule else None
+    return lines.LineSweep(pinpoint, own, link.tell, link.spec.lines_file)
 
 
 class Samples:
@@ -42,7 +54,7 @@ class Samples:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self._faulty and os.getpid() != self._trainer and not sys.gettrace():
-            lines.LineSweep(self._link).join()
+            line_sweep(self._workload, self._link).join()
 
     def __len__(self) -> int:
         return self._workload.samples
@@ -110,7 +122,7 @@ def indices_of(batch: Any) -> list[int]:
 
 def digest_draws(batch: Any) -> str:
     unpredictable = [batch[key] for key in ("draws", "theirs", "drawn") if key in batch]
-    return digest.of(unpredictable) if unpredictable else ""
+    return digest_of(unpredictable) if unpredictable else ""
 
 
 def damaged(indices: list[int], data: Any, workload: Workload) -> list[int]:

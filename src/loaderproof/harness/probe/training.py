@@ -15,7 +15,8 @@ import numpy as np
 import torch
 
 from loaderproof.faults.resuming import Resume, Resuming
-from loaderproof.harness.probe import digest, habits, lines, quick_import, samples
+from loaderproof.harness.probe import habits, quick_import, samples
+from loaderproof.harness.probe.digest import digest_of
 from loaderproof.harness.probe.link import Link
 from loaderproof.model import events
 from loaderproof.model.schedule import Schedule
@@ -85,7 +86,7 @@ class Training:
             quick_import.ask_of_children()
         if workload.settings.start_method == "forkserver":  # or each worker would import torch
             multiprocessing.set_forkserver_preload([samples.__name__])
-        self._sweep = lines.LineSweep(link)
+        self._sweep = samples.line_sweep(workload, link)
         if workload.trainer.idle_thread:
             threading.Thread(target=threading.Event().wait, daemon=True).start()
 
@@ -241,7 +242,7 @@ class Training:
             self._link.tell(events.Absent("it does not call the collate function"))
             return
         if "hidden" in batch:
-            self._link.tell(events.HiddenState(digest.of(batch["hidden"])))
+            self._link.tell(events.HiddenState(digest_of(batch["hidden"])))
         for habit in self._habits.all:
             if complaint := habit.wrong_values(batch):
                 self._link.tell(events.BadData(f"{complaint} ({habit.name})"))

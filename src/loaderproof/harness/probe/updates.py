@@ -1,7 +1,7 @@
 """The probe for ``loaderproof resume``: tells what each step of an optimizer was trained on.
 
 It watches the model's inputs and not the loader's batches. A script that resumes may rightly load
-batches only to drop them, and frameworks fetch one ahead.
+batches only to drop them, and frameworks fetch one ahead. Standalone scripts carry this source.
 """
 
 import collections
@@ -20,11 +20,12 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from loaderproof.harness.probe import digest
 from loaderproof.harness.probe import link as links
+from loaderproof.harness.probe.digest import digest_of
+from loaderproof.harness.probe.link import Link
 from loaderproof.harness.probe.wrapping import wrap
 from loaderproof.harness.spec import ProbeSpec, load
-from loaderproof.model import events
+from loaderproof.model.events import Checkpoint, EpochBegan, Ready, Update
 
 _MAX_INPUTS = 1024  # tensors that are kept for the next step, which may never come
 _MAX_SAMPLES = 4096  # of one step, which must fit in one message to the keeper
@@ -54,13 +55,13 @@ def _state_of(optimizer: torch.optim.Optimizer) -> str:
     groups = optimizer.param_groups
     options = [{k: v for k, v in group.items() if k in optimizer.defaults} for group in groups]
     states = [_local(optimizer.state.get(w, {})) for group in groups for w in group["params"]]
-    return digest.of([options, states])
+    return digest_of([options, states])
 
 
 def _generators() -> str:
     # Not Python's or NumPy's: many scripts never seed them, and train the same all the same.
     on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
-    return digest.of([torch.get_rng_state(), *on_gpu])
+    return digest_of([torch.get_rng_state(), *on_gpu])
 
 
 def _is_checkpoint(path: Path) -> bool:
@@ -76,8 +77,9 @@ def _no_inputs() -> dict[bool, collections.deque[torch.Tensor]]:
 
 
 class _Watcher:
-    def __init__(self, link: links.Link) -> None:
+    def __init__(self, link: Link, output: str) -> None:
         self._link = link
+        self._output = output
         self._count = 0
         self._thread = threading.local()
         self._inputs = _no_inputs()  # by whether the model was in training mode
@@ -102,19 +104,19 @@ class _Watcher:
 
     def _note_checkpoint(self) -> None:
         earlier, self._files = self._files, set()
-        for path in Path(self._link.spec.trial.output).rglob("*"):
+        for path in Path(self._output).rglob("*") if self._output else ():
             with contextlib.suppress(OSError):  # another rank may be replacing it
                 if path.is_file() and _is_checkpoint(path):
                     self._files.add((path, path.stat().st_mtime_ns, path.stat().st_size))
         if self._count and (sizes := [size for *_, size in self._files - earlier]):
-            self._link.tell(events.Checkpoint(max(sizes)))
+            self._link.tell(Checkpoint(max(sizes)))
 
     def before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         self._thread.steps = getattr(self._thread, "steps", 0) + 1  # a subclass calls its base's
         if self._thread.steps == 1:
             self._link.become_trainer()
             self._note_checkpoint()
-            self._before = digest.of(_weights(optimizer)), _state_of(optimizer)
+            self._before = digest_of(_weights(optimizer)), _state_of(optimizer)
 
     def after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         self._thread.steps -= 1
@@ -125,7 +127,7 @@ class _Watcher:
         trained = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
         models = (m for m in self._models.values() if trained.intersection(map(id, m.parameters())))
         buffers = sorted(
-            {digest.of(_local(buffer)) for model in models for buffer in model.buffers()}
+            {digest_of(_local(buffer)) for model in models for buffer in model.buffers()}
         )
         self._models.clear()
         # The rows of a step's first input stand for its samples, in each of its forward passes.
@@ -135,12 +137,12 @@ class _Watcher:
             if t.dim() and (t.shape[1:], t.dtype) == (inputs[0].shape[1:], inputs[0].dtype)
         ]
         rows = [row for batch in batches for row in batch][:_MAX_SAMPLES]
-        weights = digest.of([_weights(optimizer), buffers])
+        weights = digest_of([_weights(optimizer), buffers])
         self._link.tell(
-            events.Update(
+            Update(
                 _rank(),
-                tuple(map(digest.of, rows)),
-                digest.of(inputs),
+                tuple(map(digest_of, rows)),
+                digest_of(inputs),
                 *self._before,
                 _generators(),
                 weights,
@@ -155,7 +157,7 @@ class _Watcher:
         return method(loader, *rest, **more)
 
     def _begin_epoch(self, method: Callable[..., Any], loader: Any) -> Any:
-        self._link.tell(events.EpochBegan())
+        self._link.tell(EpochBegan())
         return method(loader)
 
 
@@ -166,13 +168,18 @@ def _rank() -> str:
     return os.environ.get("RANK") or ("" if name == "MainProcess" else name)
 
 
-def attach(spec: str) -> None:
-    link = links.connect(load(ProbeSpec, spec))
-    link.tell(events.Ready())
-    watcher = _Watcher(link)
+def watch_updates(link: Link, output: str) -> None:
+    """``output`` is the folder in which to look for checkpoints, if any."""
+    watcher = _Watcher(link, output)
     register_module_forward_pre_hook(watcher.before_forward)
     register_module_forward_hook(watcher.after_forward, with_kwargs=True, always_call=True)
     register_optimizer_step_pre_hook(watcher.before_step)
     register_optimizer_step_post_hook(watcher.after_step)
     # Not ``__init__``, which a subclass may replace and never call, as torchdata's does.
     wrap(torch.utils.data.DataLoader, "__setattr__", watcher.watch_loader)
+
+
+def attach(spec: str) -> None:
+    link = links.connect(load(ProbeSpec, spec))
+    link.tell(Ready())
+    watch_updates(link, link.spec.trial.output)

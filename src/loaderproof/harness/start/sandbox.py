@@ -6,6 +6,7 @@ import stat
 import tempfile
 from pathlib import Path
 
+from loaderproof.faults.guarding import RefuseChanges
 from loaderproof.faults.resources import LONG_NAME
 from loaderproof.harness.start import shm
 from loaderproof.linux import namespaces, privileges
@@ -65,7 +66,7 @@ class Sandbox:
         self.stacks_file.touch(mode=0o600)
         self.lines_file = self.root / "lines"
         self._staged: set[str] = set()  # links in ``tmpdir``, to what the user's TMPDIR holds
-        self.uncovered: dict[str, str] = {}  # the user's data that has no layer over it, and why
+        self.guards: list[RefuseChanges] = []  # for the user's data that has no layer over it
         self.shm: shm.PrivateShm | shm.SharedShm = shm.SharedShm()
 
     def before_keeper(self) -> None:
@@ -104,7 +105,7 @@ class Sandbox:
             except OSError as error:
                 reason = str(error.strerror)
         if reason:
-            self.uncovered[path] = reason
+            self.guards.append(RefuseChanges(path, reason))
 
     def open_proc(self) -> ProcFS:
         """The keeper's own view, which lasts when the trial's is revoked."""

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from loaderproof import startup
-from loaderproof.harness.inject import guard
 from loaderproof.harness.keeper import Keeper
 from loaderproof.harness.limits import GIB
 from loaderproof.harness.observe.inbox import Inbox
@@ -91,13 +90,16 @@ def _become_command(spec: ProbeSpec) -> NoReturn:
 
 def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox) -> ProbeSpec:
     has_own_data = bool(spec.command or (spec.schedule and spec.schedule.workload.dataset.factory))
+    has_own_data |= bool(spec.script and spec.script.runs_users_code)
     # With room to spare, so that the trial meets the limit that is reported, and no full /dev/shm.
     sandbox.enter(2 * spec.limits.memory_bytes + GIB, shows_staged=has_own_data)
     traps = spec.schedule.traps if spec.schedule else []
     for source in spec.schedule.workload.dataset.data if spec.schedule else ():
         if not is_server(source):
             sandbox.cover(source)
-    inbox, calls = Inbox(), Trap([*traps, *(guard.TRAPS if traps and sandbox.uncovered else ())])
+    # Only beside a storage fault: a trap would change what the signals of other scenarios do.
+    guarded = [name for guard in sandbox.guards if traps for name in guard.traps()]
+    inbox, calls = Inbox(), Trap([*traps, *guarded])
     probe_spec = ProbeSpec(spec, inbox.address, str(sandbox.stacks_file), str(sandbox.lines_file))
     try:
         stderr, stderr_writer = _stderr_pipe(spec)
@@ -122,6 +124,7 @@ def _start_trainer(connection: socket.socket, spec: TrialSpec, sandbox: Sandbox)
         privileges.drop_capabilities()  # those that the user namespace gave
     if script := spec.script:
         os.dup2(2, 1)
+        os.chdir(spec.folder)
         sandbox.tmpdir.chmod(0o711)  # as the script may become another user
         os.environ.update(setting.partition("=")[::2] for setting in script.environment)
         if script.interpreter:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from loaderproof.checkers.case import Terms
 from loaderproof.harness.spec import TrialSpec
 from loaderproof.model import events
+from loaderproof.model.action import Step
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Schedule, Subject
 
@@ -44,6 +45,10 @@ class Adapter:
     def fitted(self, schedule: Schedule) -> Schedule:
         """The schedule as this subject runs it."""
         return schedule
+
+    def runs(self, schedule: Schedule, seed: int) -> list[tuple[Step, ...]]:
+        """The steps of each run in a trial, where they really fall. May raise NotLandedError."""
+        return [schedule.steps]
 
     def observe(self, schedule: Schedule, seed: int) -> History:
         """Run one trial."""

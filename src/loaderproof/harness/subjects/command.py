@@ -126,20 +126,32 @@ class CommandAdapter(Adapter):
         )
         return [] if have_same_streams(controls) else [note]
 
+    def runs(self, schedule: Schedule, seed: int) -> list[tuple[Step, ...]]:
+        controls = self.sound_runs(schedule)
+        steps = (
+            aiming.aimed(fault, controls, seed)
+            if isinstance(fault := next(iter(step.actions), None), DataFault)
+            else _within_reach(step, controls[0])
+            for step in schedule.steps
+        )
+        return [tuple(steps)]
+
+    def sound_runs(self, schedule: Schedule) -> list[History]:
+        if self.unknown:
+            raise NotLandedError(self.unknown.of(events.Limit)[0])
+        return self._controls[schedule.workload]
+
     def observe(self, schedule: Schedule, seed: int) -> History:
         if self.unknown:
             return self.unknown
-        controls = self._controls[schedule.workload]
         try:
-            steps = tuple(
-                aiming.aimed(fault, controls, seed)
-                if isinstance(fault := next(iter(step.actions), None), DataFault)
-                else _within_reach(step, controls[0])
-                for step in schedule.steps
-            )
+            runs = self.runs(schedule, seed)
         except NotLandedError as error:  # so there is no need to run it
             return History(error.args)
-        return super().observe(dataclasses.replace(schedule, steps=steps), seed)
+        return self.carry_out([dataclasses.replace(schedule, steps=each) for each in runs], seed)
+
+    def carry_out(self, schedules: list[Schedule], seed: int) -> History:
+        return self.launch(self.spec(schedules[0], seed))
 
     def controls(self, schedule: Schedule, seed: int, history: History) -> list[History]:
         return self._controls.get(schedule.workload, [])

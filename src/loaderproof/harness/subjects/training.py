@@ -131,14 +131,10 @@ class TrainingAdapter(CommandAdapter):
             )
         return []
 
-    def observe(self, schedule: Schedule, seed: int) -> History:
-        if self.unknown:
-            return self.unknown
-        try:
-            steps = Course.of(self._controls[schedule.workload][0]).placed(schedule.actions)
-        except NotLandedError as error:
-            return History((error.args[0],))
-        schedules = [dataclasses.replace(schedule, steps=taken) for taken in [*zip(steps), ()]]
+    def runs(self, schedule: Schedule, seed: int) -> list[tuple[Step, ...]]:
+        return [*zip(Course.of(self.sound_runs(schedule)[0]).placed(schedule.actions)), ()]
+
+    def carry_out(self, schedules: list[Schedule], seed: int) -> History:
         with _fresh_folder() as folder:
             history = run = self._run(schedules[0], seed, self.subject.name, folder)
             for later in schedules[1:]:
