@@ -22,3 +22,16 @@ def too_new(version: int, newest: int) -> str:
         f"has format version {version}, and this loaderproof reads up to {newest}; "
         "upgrade loaderproof"
     )
+
+
+def one_line(text: str) -> str:
+    """With its control characters escaped, for a path or a name that another process has chosen."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.1f} s"
+    if seconds < 2 * 3600:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.0f} days"

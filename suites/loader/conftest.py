@@ -4,7 +4,7 @@ import re
 import psutil
 import pytest
 
-from loaderproof.linux import blocking
+from loaderproof.linux import calls
 from loaderproof.linux.procfs import ProcFS
 
 
@@ -20,7 +20,7 @@ def _no_process_is_left(quick_interpreters):
 
 @pytest.fixture
 def visible_system_calls():
-    if not ProcFS().read("self/syscall") or blocking._FUTEX_CALL is None:
+    if not ProcFS().read("self/syscall") or not calls.IS_SUPPORTED:
         pytest.skip("/proc/PID/syscall can't be read or understood here")
 
 

@@ -1,6 +1,7 @@
 """What a process may do, and what others may see of it."""
 
 import ctypes
+import functools
 import os
 import signal
 
@@ -9,6 +10,7 @@ from loaderproof.linux.libc import checked, libc
 NOBODY = 65534
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 4, 15, 36
+_PR_SET_PTRACER, ANY_PROCESS = 0x59616D61, -1
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
@@ -28,6 +30,18 @@ def die_with_parent() -> None:
 
 def set_dumpable(dumpable: bool) -> None:
     _prctl(_PR_SET_DUMPABLE, int(dumpable))
+
+
+@functools.cache
+def let_trace(tracer: int) -> None:
+    """Lift Yama's scope 1 for a process and its descendants, here and in Python's later forks.
+
+    The kernel's other checks remain: a tracer needs the same user and group, or CAP_SYS_PTRACE.
+    """
+    arguments = map(ctypes.c_ulong, (tracer, 0, 0, 0))
+    call = functools.partial(libc.prctl, _PR_SET_PTRACER, *arguments)
+    if call() == 0:  # or there is no Yama
+        os.register_at_fork(after_in_child=call)  # it has no bytecode, which could lose a Ctrl+C
 
 
 def set_name(name: bytes) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 # Sandboxes pad files with NULs.
 _FIELD = re.compile(rb"(?m)^\0*(\w+):?[ \t]+(\d{1,30})\b")
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Stat:
     reaped_cpu_ticks: int
     threads: int
     start_ticks: int
+    flags: int = 0
+    page_faults: int = 0
 
     @property
     def identity(self) -> tuple[int, int]:
@@ -34,6 +37,11 @@ class Stat:
     def is_zombie(self) -> bool:
         # A leader that has ended ahead of its other threads shows Z too.
         return self.state in "ZX" and self.threads <= 1
+
+    @property
+    def is_fork(self) -> bool:
+        """It has run no other program since it was forked."""
+        return bool(self.flags & _FORKED_WITHOUT_EXEC)
 
 
 def parse_stat(raw: bytes) -> Stat | None:
@@ -52,6 +60,8 @@ def parse_stat(raw: bytes) -> Stat | None:
             reaped_cpu_ticks=int(fields[13]) + int(fields[14]),
             threads=int(fields[17]),
             start_ticks=int(fields[19]),
+            flags=int(fields[6]),
+            page_faults=int(fields[7]) + int(fields[9]),
         )
     except (IndexError, ValueError):
         return None
@@ -88,6 +98,13 @@ class ProcFS:
             with open(self._prefix + path, "rb", buffering=0, opener=self._open) as file:
                 return file.read(size)
         except OSError:
+            return None
+
+    def read_at(self, path: str, offset: int, size: int) -> bytes | None:
+        try:
+            with open(self._prefix + path, "rb", buffering=0, opener=self._open) as file:
+                return os.pread(file.fileno(), size, offset)
+        except (OSError, OverflowError):
             return None
 
     def link(self, path: str) -> str | None:
@@ -139,6 +156,11 @@ class ProcFS:
         raw = self.read(f"{pid}/stat" if thread is None else f"{pid}/task/{thread}/stat")
         return parse_stat(raw) if raw else None
 
+    def stat_number(self, path: str, position: int) -> int | None:
+        """A field of a ``stat`` file that ``Stat`` lacks, by its position in proc(5)."""
+        words = (self.read(path) or b"").rpartition(b")")[2].split()[position - 3 :]
+        return int(words[0]) if words and words[0].isdigit() else None
+
     def table(self) -> list[Stat]:
         """Every process that can be read."""
         return [stat for pid in self.numbers() or () if (stat := self.stat(pid))]
@@ -161,3 +183,8 @@ class ProcFS:
         except (IndexError, ValueError):
             return None
         return sum(values) if values else None
+
+    def last_field(self, path: str, name: str) -> int | None:
+        """The last of the numbers after ``name:``, as for the innermost of several namespaces."""
+        found = re.search(rb"(?m)^%b:.*\s(\d+)$" % name.encode(), self.read(path) or b"")
+        return int(found[1]) if found else None
