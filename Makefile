@@ -10,7 +10,7 @@ MATRIX ?= 3.10/2.6 3.13/2.14.1 3.14/2.10
 ACTIONLINT := $(VENV)/actionlint/bin/actionlint
 IN_VENV := PATH="$(abspath $(BIN)):$$PATH"
 
-.PHONY: check test bench lint gate matrix installs docs repro reports compiled clean
+.PHONY: check test bench bench-why lint gate matrix installs docs repro reports compiled clean
 
 # Scorecard of torch's loader and a plain psutil logger beside ours. Only ours decide the status.
 check: compiled
@@ -25,6 +25,10 @@ test: $(VENV)/.frameworks compiled
 # The loader beside its peers. It takes half an hour, on a machine that does nothing else.
 bench: $(VENV)/.bench compiled
 	$(BIN)/python -m bench $(ARGS)
+
+# `loaderproof why` on every hang of torch's, on 200 healthy trials under load, and on 32 workers.
+bench-why: $(VENV)/.frameworks compiled
+	$(BIN)/python -m bench.why $(ARGS)
 
 lint: $(READY) $(ACTIONLINT)
 	$(BIN)/ruff check .

@@ -8,13 +8,14 @@ import pytest
 from bench import tables
 from bench.results import Results
 from fixtures import trials
-from fixtures.checks import ROOT
+from fixtures.checks import ROOT, fields_of
 from loaderproof.cli import main
 from loaderproof.gate import baseline_file
 from loaderproof.model.ruling import Ruling, Run, Standing
 from loaderproof.model.verdict import Outcome
 from loaderproof.monitor import log
 from loaderproof.report import files
+from loaderproof.why import diagnosis
 
 STORED = ROOT / "fixtures/stored"
 NEWEST = {
@@ -22,6 +23,7 @@ NEWEST = {
     "failure": files.FAILURE_VERSION,
     "monitor": log.VERSION,
     "results": files.RESULTS_VERSION,
+    "why": diagnosis.VERSION,
 }
 
 
@@ -30,14 +32,6 @@ def test_every_version_has_a_sample(name):
     texts = [path.read_text() for path in sorted(STORED.glob(f"{name}-v*"))]
     versions = [int(re.search(r'version"? ?[:=] ?(\d+)', text)[1]) for text in texts]
     assert versions == list(range(1, NEWEST[name] + 1))
-
-
-def fields_of(value, path=""):
-    if isinstance(value, dict):
-        return {field for key in value for field in fields_of(value[key], f"{path}.{key}")}
-    if isinstance(value, list):
-        return {field for item in value for field in fields_of(item, f"{path}[]")}
-    return {path}
 
 
 @pytest.mark.parametrize("version", range(1, files.RESULTS_VERSION + 1))

@@ -21,6 +21,7 @@ from loaderproof.cli import (
     resume,
     run,
     sweep,
+    why,
 )
 from loaderproof.cli.usage import Parser, Status, UsageError
 from loaderproof.gate.toml import ConfigError
@@ -35,6 +36,7 @@ def _parser() -> Parser:
     parser.add_argument("--version", action="version", version=loaderproof.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (
+        why,
         doctor,
         listing,
         check,

@@ -1,0 +1,1 @@
+"""Says why a running job is stuck. It only reads: no signal, no ptrace, nothing inside the job."""
