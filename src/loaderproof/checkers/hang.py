@@ -59,7 +59,8 @@ def check(case: Case) -> Iterator[Finding]:
         at_exit = " at exit" if case.history.of(Exiting) else ""
         if is_hang(stall):
             summary = stall.text + (at_exit if stall.goal == "progress" else "")
-            yield Finding(Outcome.HANG, summary, stall.stacks, detail=_where_stuck(stall) + at_exit)
+            evidence = tuple(filter(None, (stall.why, *stall.stacks)))
+            yield Finding(Outcome.HANG, summary, evidence, detail=_where_stuck(stall) + at_exit)
         else:  # it was recorded under a shorter bound
             yield Finding(Outcome.UNKNOWN, f"the wait was given up after {stall.idle:.1f} s")
         return

@@ -17,7 +17,7 @@ from loaderproof.harness.inject.steps import Steps
 from loaderproof.harness.inject.tracer import Tracer
 from loaderproof.harness.job import TrialJob, TrialOverError
 from loaderproof.harness.limits import Meter
-from loaderproof.harness.observe import stacks
+from loaderproof.harness.observe import causes, stacks
 from loaderproof.harness.observe.clock import Clock
 from loaderproof.harness.observe.deadlines import Deadlines
 from loaderproof.harness.observe.inbox import Inbox, Visit
@@ -186,9 +186,10 @@ class Keeper:
         elif has_missed and not (is_ending or self._schedule.best_effort):
             job.over.set()
         elif not job.has(events.Exit) and (stall := self._deadlines.hopeless(retries)):
+            cause, why = causes.of_stall(self._tree)  # while the faults still hold
             self._end_faults()
             found = stacks.collect(self._tree, job.sandbox.stacks_file)
-            job.record(dataclasses.replace(stall, stacks=tuple(found)))
+            job.record(dataclasses.replace(stall, stacks=tuple(found), cause=cause, why=why))
             job.over.set()
 
     def _note(self, event: events.Event) -> None:

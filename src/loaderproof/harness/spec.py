@@ -52,6 +52,7 @@ class ProbeSpec:
     address: str  # the keeper's socket
     stacks_file: str
     lines_file: str  # see ``lineboard``
+    keeper: int = dataclasses.field(default_factory=os.getpid)  # which makes this
 
     @property
     def folder(self) -> str:

@@ -224,6 +224,8 @@ class Stall(Note):
     workers: int = 0
     retries: int = 0  # of one failing sample, since the last batch
     stacks: tuple[str, ...] = ()  # one for each process
+    cause: str = ""  # as ``loaderproof why --json`` would name it
+    why: str = ""  # and its words
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
-"""Asks every process of a stalled trial where it is."""
+"""Asks every process of a stalled trial where it is.
+
+A hang's signature comes from these stacks, so they must not depend on leave to read memory.
+"""
 
 import signal
 import time
 from pathlib import Path
 
 from loaderproof.harness.observe.tree import Tree
+from loaderproof.linux import blocking
 from loaderproof.linux.procfs import Stat
 
 # The probe has faulthandler dump on this, which works while the GIL is stuck.
 DUMP_SIGNAL = signal.SIGRTMIN + 7
 _MAX_PROCESSES = 32
 _ANSWER_SECONDS = 2.0
-_STATES = {"R": "running", "S": "sleeping", "D": "in disk sleep", "T": "stopped", "t": "traced"}
 
 
 def _has_dump_signal(tree: Tree, pid: int, mask: str) -> bool:
@@ -39,11 +42,9 @@ def _python_stack(tree: Tree, stat: Stat, dumps: Path) -> str:
 def collect(tree: Tree, dumps: Path) -> list[str]:
     # Stopped ones go last: they must be continued to answer, which may set the others moving.
     processes = sorted(tree.living(), key=lambda stat: stat.state == "T")[:_MAX_PROCESSES]
-    headings = []
-    for stat in processes:
-        channel = (tree.proc.read(f"{stat.pid}/wchan") or b"0").decode(errors="replace")
-        place = "" if channel == "0" else f" in {channel}"
-        headings.append(f"{tree.describe(stat)}, {_STATES.get(stat.state, stat.state)}{place}")
+    headings = [
+        f"{tree.describe(s)} {blocking.explain(tree.proc, s.pid)}".strip() for s in processes
+    ]
     return [
         f"{heading}\n{_python_stack(tree, stat, dumps) or '(no Python stack)'}"
         for heading, stat in zip(headings, processes, strict=True)

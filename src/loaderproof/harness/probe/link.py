@@ -11,6 +11,7 @@ from typing import Any
 
 from loaderproof.harness.observe import stacks
 from loaderproof.harness.spec import ProbeSpec
+from loaderproof.linux import privileges
 from loaderproof.model import events, plain
 from loaderproof.model.action import Inside, Point, perform
 
@@ -43,6 +44,7 @@ class Link:
         self._points = {(step.point, step.index) for step in self.steps} | _KEEPERS_POINTS
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._socket.connect(spec.address)
+        privileges.let_trace(spec.keeper)  # whose py-spy is no ancestor of ours
         with contextlib.suppress(PermissionError):
             dumps = os.open(spec.stacks_file, os.O_WRONLY | os.O_APPEND)
             faulthandler.register(stacks.DUMP_SIGNAL, dumps, all_threads=True)
