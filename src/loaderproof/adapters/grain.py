@@ -32,8 +32,7 @@ class GrainLoader:
     ) -> None:
         absl.flags.FLAGS.mark_as_parsed()  # which absl.app.run would do
         self.samples, self.shuffle = grain.MapDataset.source(dataset), shuffle
-        self.batch_size = batch_size
-        self.collate = lambda rows: converted(collate_fn(rows), torch.Tensor, torch.Tensor.numpy)
+        self.batch_size, self.collate_fn = batch_size, collate_fn
         self.workers = grain.MultiprocessingOptions(
             num_workers=num_workers, per_worker_buffer_size=prefetch_factor
         )
@@ -44,7 +43,9 @@ class GrainLoader:
         self.epoch += self.saved is None
         samples = self.samples.shuffle(seed=self.epoch) if self.shuffle else self.samples
         no_threads = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
-        stream = samples.batch(self.batch_size, batch_fn=self.collate).to_iter_dataset(no_threads)
+        tensors = samples.batch(self.batch_size, batch_fn=self.collate_fn)
+        arrays = tensors.map(lambda batch: converted(batch, torch.Tensor, torch.Tensor.numpy))
+        stream = arrays.to_iter_dataset(no_threads)
         batches = iter(stream.mp_prefetch(self.workers, worker_init_fn=self.init))
         try:
             if self.saved is not None:

@@ -6,6 +6,8 @@ from typing import Any
 import spdl.pipeline
 import torch
 
+from loaderproof.adapters.fetching import Fetch, FetchBatch
+
 
 class SpdlLoader:
     def __init__(
@@ -18,20 +20,19 @@ class SpdlLoader:
         worker_init_fn: object = None,
         timeout: float | None = None,
     ) -> None:
-        self.dataset, self.batch_size, self.collate_fn = dataset, batch_size, collate_fn
-        self.shuffle, self.threads, self.timeout = shuffle, num_workers, timeout
+        sampler = torch.utils.data.RandomSampler(dataset) if shuffle else range(len(dataset))
+        self.indices = torch.utils.data.BatchSampler(sampler, batch_size, drop_last=False)
+        self.fetch = FetchBatch(Fetch(dataset), collate_fn)
+        self.threads, self.timeout = num_workers, timeout
 
     def __iter__(self) -> Iterator[Any]:
-        count = len(self.dataset)
         pipeline = (
             spdl.pipeline.PipelineBuilder()
-            .add_source(torch.randperm(count).tolist() if self.shuffle else range(count))
-            .pipe(self.dataset.__getitem__, concurrency=self.threads, output_order="input")
-            .aggregate(self.batch_size)
-            .pipe(self.collate_fn)
+            .add_source(list(self.indices))
+            .pipe(self.fetch, concurrency=self.threads, output_order="input")
             .add_sink(3)
-            # By default it logs a sample that fails, and goes on without it.
-            .build(num_threads=self.threads + 1, max_failures=0)
+            # By default it logs a batch that fails, and goes on without it.
+            .build(num_threads=self.threads, max_failures=0)
         )
         with pipeline.auto_stop():
             yield from pipeline.get_iterator(timeout=self.timeout)

@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from loaderproof import adapters
 from loaderproof.cli import finds, usage
-from loaderproof.cli.usage import Status
+from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.report import terminal
 
@@ -60,6 +61,8 @@ def run(arguments: argparse.Namespace) -> Status:
     from loaderproof.search.diff.comparing import Comparer
 
     began, subject = time.monotonic(), usage.one_loader(arguments)
+    if (adapter := adapters.named(subject.name)) and adapter.lacks:
+        raise UsageError(f"{subject.name} does not take all of torch's arguments, as 'diff' needs")
     usage.prepare_out(arguments.out)
     with contextlib.closing(Runner()) as runner:
         runner.admit(subject)

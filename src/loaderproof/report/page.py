@@ -1,11 +1,15 @@
 """A run as one HTML page, which has no script and loads nothing."""
 
-import importlib.resources
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loaderproof.model.ruling import Ruling, Run
 from loaderproof.model.verdict import Outcome, Trial
 from loaderproof.report import failure, lanes, scorecard
 from loaderproof.report.markup import capped
+
+if TYPE_CHECKING:
+    import jinja2
 
 _MAX_TRIALS = 10  # of one scenario
 _TONES = {
@@ -24,23 +28,34 @@ def _trials(ruling: Ruling) -> list[Trial]:
     return [*ruling.failed, *others][:_MAX_TRIALS]
 
 
-def render(run: Run) -> str:
+def templates(*folders: Path) -> "jinja2.Environment":
+    """Ours, and those in ``folders``, which may extend base.html and import story.html."""
     import jinja2  # only now, or every command would wait for it
 
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader([Path(__file__).parent, *folders]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["capped"] = capped
-    source = importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    numbers = {id(ruling): number for number, ruling in enumerate(run.rulings)}
-    return environment.from_string(source).render(
-        run=run,
-        tables=scorecard.tables(run.rulings),
-        anchor=lambda ruling: f"case-{numbers[id(ruling)]}",
+    environment.globals.update(
         tone=lambda outcome: _TONES.get(outcome, "bad"),
         label=scorecard.label,
-        trials=_trials,
         chart=lanes.chart,
         timeline=failure.timeline,
         replay=failure.replay_command,
+    )
+    return environment
+
+
+def render(run: Run) -> str:
+    numbers = {id(ruling): number for number, ruling in enumerate(run.rulings)}
+    template = templates().get_template("page.html")
+    return template.render(
+        run=run,
+        tables=scorecard.tables(run.rulings),
+        anchor=lambda ruling: f"case-{numbers[id(ruling)]}",
+        trials=_trials,
     )
