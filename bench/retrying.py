@@ -12,8 +12,8 @@ from bench.resuming import seconds, skip
 from bench.workloads import WORKLOADS, Workload
 from loaderproof import DataLoader
 
-USUAL = ("tiny", "tokens", "random", "images", "iterable-tiny", "iterable-images")
-TURN_SECONDS, PAIRS, STARTS = 0.03, 20, 9
+USUAL = ("tiny", "tokens", "random", "iterable-tiny")
+TURN_SECONDS, PAIRS, STARTS = 0.015, 16, 21
 
 
 def ratios(workload: Workload, workers: int) -> list[float]:
@@ -49,8 +49,8 @@ def main(names: list[str]) -> None:
     for name, workers in itertools.product(names or USUAL, (2, 0)):
         # Where the workers' memory and cores fall differs from start to start.
         medians = [statistics.median(ratios(WORKLOADS[name], workers)) for _ in range(STARTS)]
-        spread = f"{min(medians):.2f} to {max(medians):.2f}"
-        print(f"{name}, {workers} workers: {statistics.median(medians):.2f} ({spread})", flush=True)
+        low, middle, high = statistics.quantiles(medians)
+        print(f"{name}, {workers} workers: {middle:.2f} (quartiles {low:.2f}, {high:.2f})")
 
 
 if __name__ == "__main__":
