@@ -251,8 +251,9 @@ def test_saved_stream_resumes_through_failures_before_and_after_its_place(worker
     assert second.stats.retries >= 2
 
 
-def test_failure_while_resuming_is_an_error_without_retries():
-    first, second = (StatefulDataLoader(numbers(Outage(bad), 400), None) for bad in ([], [298]))
+@pytest.mark.parametrize("sample", [298, 299])
+def test_failure_while_resuming_is_an_error_without_retries(sample):
+    first, second = (StatefulDataLoader(numbers(Outage(bad), 400), None) for bad in ([], [sample]))
     assert len(list(itertools.islice(first, 300))) == 300
     second.load_state_dict(first.state_dict())
     with pytest.raises((RuntimeError, ValueError), match="gave something else"):

@@ -46,6 +46,7 @@ class ResumableTrack(Track):
     # As they were before any attempt to resume, since one that fails changes them:
     _hooks_when_new: bytes | None = None
     _numbers_when_new: Sequence[dict[str, Any]] = ()
+    _has_new_error = False
 
     def _reopen(self, hooks: Hooks | None) -> None:
         of_source, of_iterator = hooks or ([], [])
@@ -69,21 +70,28 @@ class ResumableTrack(Track):
             self._iterator.load_state_dict(*of_iterator)
         self.steps = steps
 
-    def _redo(self) -> int | None:
-        """The next step's checksum."""
+    def _step_again(self) -> list[Any]:
+        """Its item, unless it raises. An error that is new has killed the stream, or moved it."""
         self.steps += 1
         try:
-            return plain.digest(self._step())
-        except Exception:
-            return None
+            return [self._step()]
+        except Exception as error:
+            is_known = isinstance(error, StopIteration) or self.steps - 1 in self._failed
+            self._has_new_error |= not is_known
+            return []
+
+    def _redo(self) -> int | None:
+        """The next step's checksum."""
+        items = self._step_again()
+        with contextlib.suppress(Exception):
+            return plain.digest(*items) if items else None
+        return None
 
     def _run_to(self, steps: int) -> None:
         """Without making a batch of indices, or even the indices where the iterator can seek."""
         if self._collate:
             while self.steps < steps and not self._is_spent:
-                self.steps += 1
-                with contextlib.suppress(Exception):
-                    self._step()
+                self._step_again()
         elif (count := (steps - self.steps) * (self._size or 1)) > 0 and not self._is_spent:
             if type(self._iterator) in SEEKABLE:
                 _, (sequence,), *position = self._iterator.__reduce__()
@@ -122,6 +130,7 @@ class ResumableTrack(Track):
     def _catch_up(self, saved: dict[str, Any]) -> tuple[bool, bool]:
         """Whether it came out the same, and whether it drew from a global generator."""
         before, is_same = self._around.read_globals(), True
+        self._has_new_error = False
         checks = [(saved["steps"] - 1, saved["last"])]
         if saved["latest"]:
             checks.insert(0, (saved["latest"]["step"], saved["latest"]["digest"]))
@@ -136,9 +145,9 @@ class ResumableTrack(Track):
                 self._run_to(2 * self.steps + _SPARE_STEPS)  # the draws may have put its end off
             is_same &= self._is_spent
             self._is_spent, self.steps = True, saved["steps"]
-        elif (
-            self._is_spent and not saved["is_spent"]
-        ):  # as when a read failed and its generator died
+        elif self._is_spent and not saved["is_spent"]:
+            is_same = False
+        if self._has_new_error and "failed" in saved:
             is_same = False
         return is_same, self._around.read_globals() != before
 
@@ -176,7 +185,7 @@ class ResumableTrack(Track):
 
         self._start, self._latest = adopt(saved["start"], held), adopt(saved["latest"], held)
         self._first = adopt(saved["first"], self._start["random"] if self._start else held)
-        self._last_digest = saved["last"]
+        self._last_digest, self._failed = saved["last"], set(saved.get("failed", ()))
 
     def _replay(self, saved: dict[str, Any], held: dict[str, bytes], has_hooks: bool) -> str:
         """For a track whose latest mark is no good. Returns the problem, if there is one."""

@@ -58,6 +58,7 @@ class Track:
         self.is_in_step = False  # still true after a Ctrl+C
         self._is_spent = False  # the iterator has ended, maybe in the middle of a batch
         self._last: Any = None  # indices
+        self._failed: set[int] = set()  # the steps that raised
         self._last_digest: int | None = None
         self._start: Mark | None = None  # before the iterator was made
         self._first: Mark | None = None
@@ -92,6 +93,7 @@ class Track:
             self.is_in_step = False
             raise
         except Exception:  # an error takes a batch's place
+            self._failed.add(self.steps)
             self.steps, self.is_in_step, self._last = self.steps + 1, False, None
             raise
         self.steps, self.is_in_step = self.steps + 1, False
@@ -186,6 +188,7 @@ class Track:
             "steps": self.steps,
             "is_spent": self._is_spent and not self.is_in_step,
             "last": self._last_digest if self._last is None else plain.digest(self._last),
+            "failed": sorted(self._failed),
             "hooks": hooks and pickle.loads(hooks),
             "start": stored(self._start if is_open else self._start_mark(), now),
             "first": stored(self._first, self._start["random"] if self._start else now),
