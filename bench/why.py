@@ -47,7 +47,7 @@ def healthy(runs: int) -> bool:
             functools.partial(asking_why.ask_of_healthy_trial, runner, *case, seed)
             for seed, case in enumerate(asking_why.healthy_cases(runs))
         ]
-        answers = runner.in_order(work, jobs=3 * cores)
+        answers = runner.in_order(work, jobs=2 * cores)
         load = os.getloadavg()[0]
     for verdict, text in answers:
         if verdict != "progress":

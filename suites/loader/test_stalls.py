@@ -136,10 +136,13 @@ list(loaderproof.DataLoader([0], num_workers=1, collate_fn=in_parallel,
     assert "in in_parallel" in error
 
 
-def test_worker_that_has_no_stack_to_give_is_still_named():
+def test_worker_that_has_no_stack_to_give_is_named_with_its_wait(visible_system_calls, tmp_path):
+    os.mkfifo(tmp_path / "shard")
+
     def deaf(index):
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        os.read(os.pipe()[0], 1)
+        os.read(os.open(tmp_path / "shard", os.O_RDWR), 1)
 
-    with pytest.raises(RuntimeError, match=r"is held up in the sample at index 0\.$"):
+    ending = rf"at index 0\.\nIt is blocked reading the named pipe {tmp_path}/shard\.$"
+    with pytest.raises(RuntimeError, match=ending):
         list(DataLoader(Made(1, deaf), num_workers=1, timeout=2, shutdown_timeout=0))

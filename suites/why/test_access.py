@@ -3,10 +3,12 @@
 import concurrent.futures
 import os
 import re
+import sys
 
 import pytest
 
 from fixtures.asking_why import OURS, TORCH, await_quiet, forked_job
+from fixtures.checks import run_python
 from loaderproof.linux import privileges
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.why import diagnosing, frames, telling
@@ -84,3 +86,24 @@ def test_py_spy_that_hangs_is_given_up(tmp_path, monkeypatch):
         text = ask(pid)
     assert f"is blocked reading the named pipe {tmp_path}/shard" in text
     assert text.endswith("can't be read (py-spy did not answer).")
+
+
+# This stands in for a kernel with Yama, which would answer 0.
+RECORD_PRCTL = """
+import os, loaderproof.linux.privileges as privileges
+class Recorder:
+    def prctl(self, option, tracer, *_):
+        os.write(1, f"{os.getpid() == trainer} {option:x} {tracer.value:x}\\n".encode())
+        return 0
+privileges.libc, trainer = Recorder(), os.getpid()
+import torch
+list(torch.utils.data.DataLoader([0], num_workers=1, multiprocessing_context="fork"))
+"""
+
+
+@pytest.mark.usefixtures("quick_interpreters")
+@pytest.mark.parametrize(("flags", "callers"), [([], [True, False, False]), (["--private"], [])])
+def test_run_opens_the_trainer_its_template_and_its_worker_to_their_owner(flags, callers):
+    done = run_python("-m", "loaderproof", "run", *flags, "--", sys.executable, "-c", RECORD_PRCTL)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines() == [f"{each} 59616d61 ffffffffffffffff" for each in callers]

@@ -7,11 +7,12 @@ import pytest
 
 from fixtures import asking_why
 from fixtures.asking_why import KNOWN_CAUSES, OURS, TORCH, TORCHDATA, await_quiet, forked_job
+from fixtures.checks import wait_until
 from loaderproof import scenarios
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.model import events
 from loaderproof.model.schedule import Subject
-from loaderproof.why import diagnosing, telling
+from loaderproof.why import diagnosing, frames, places, telling
 
 IN_SAMPLE = r"Stuck: the trainer \(pid \d+\) waits for batch 3 from worker 1\.\n"
 IN_SAMPLE += r"Worker 1 \(pid \d+\) is loading sample 13 and "
@@ -72,8 +73,9 @@ def test_other_loaders(tmp_path, loader):
     pytest.importorskip(loader.partition(":")[0])
     with forked_job(tmp_path, "open_fifo", loader) as pid:
         await_quiet(pid)
+        if loader != TORCHDATA:  # ours notes what it waits for only once the wait is long
+            wait_until(lambda: places.place_of(frames.stacks_of(pid)[0].frames).batch == 3)
         text = telling.tell(ask(pid))
-    text = text.replace("for a batch", "for batch 3")
     assert re.match(IN_SAMPLE + r"is blocked opening the named pipe.*\n  in open_fifo ", text), text
 
 

@@ -41,6 +41,7 @@ def register(commands: Any) -> None:
     add("--stall-timeout", type=float, metavar="SECONDS", help="replace a worker stuck this long")
     add("--replace-bad-samples", type=int, metavar="N", help="use others in place of up to N")
     add("--restart-streams", action="store_true", help="restart a stream that can't be resumed")
+    add("--private", action="store_true", default=False, help="don't let 'why' past Yama's scope 1")
     add("--verbose", action="store_true", default=False, help="say when a loader is hardened")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
@@ -58,7 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(flag) from error
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
+    environment = startup.environment(options, arguments.verbose, readable=not arguments.private)
     try:
-        os.execvpe(command[0], command, startup.environment(options, arguments.verbose))
+        os.execvpe(command[0], command, environment)
     except OSError as error:
         return usage.explain_not_run(command[0], error)

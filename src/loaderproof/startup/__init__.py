@@ -18,8 +18,12 @@ def _with_hook(**settings: str) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": path, **settings}
 
 
-def environment(options: Mapping[str, Any], verbose: bool) -> dict[str, str]:
-    return _with_hook(LOADERPROOF_RUN=json.dumps({"options": options, "verbose": verbose}))
+def environment(
+    options: Mapping[str, Any], verbose: bool, *, readable: bool = False
+) -> dict[str, str]:
+    """``readable``: the user's other processes, ``why`` among them, may read the job's memory."""
+    settings = {"options": options, "verbose": verbose, "readable": readable}
+    return _with_hook(LOADERPROOF_RUN=json.dumps(settings))
 
 
 def environment_with_call(function: str, argument: str) -> dict[str, str]:

@@ -49,6 +49,9 @@ def _install(text: str) -> None:
         settings = json.loads(text)
         _import_loaderproof().install(**settings["options"])
         importlib.import_module("loaderproof.loader.unhardened").report_at_exit()
+        if settings.get("readable"):  # we can't know from which shell `why` will be run
+            privileges = importlib.import_module("loaderproof.linux.privileges")
+            privileges.let_trace(privileges.ANY_PROCESS)
     except Exception as error:
         message = f"loaderproof can't harden DataLoaders in {sys.executable}: {error!r}"
         try:

@@ -1,5 +1,7 @@
 """For how long something has gone on, also before we came. Each answer is a lower bound."""
 
+import time
+
 from loaderproof.linux.sleeping import SleepClock
 from loaderproof.why.places import Phase
 from loaderproof.why.watched import Process, Thread
@@ -21,8 +23,8 @@ class Ages:
 
     def without_batch(self, trainer: Process, *workers: Process) -> float:
         """Since the trainer has ordered a batch, or one of these workers has sent one."""
-        if ours := [t.place for t in trainer.in_phase(Phase.WAITING) if t.place.is_ours]:
-            return min(place.waited for place in ours)
+        if starts := [t.place.since for t in trainer.in_phase(Phase.WAITING) if t.place.since]:
+            return max(time.monotonic() - max(starts), 0)
         # Each of torch's queues has a thread that runs only when something is put.
         feeders = [t for process in (trainer, *workers) for t in process.in_phase(Phase.FEEDING)]
         is_known = trainer.has_workers and trainer.in_phase(Phase.FEEDING)

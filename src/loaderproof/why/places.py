@@ -1,6 +1,5 @@
 """What a stack means. All that ``why`` knows of torch's, torchdata's and our own code is here."""
 
-import contextlib
 import dataclasses
 import enum
 import re
@@ -34,13 +33,17 @@ class Place:
     batch: int | None = None
     sample: str = ""  # the index; a list of them if the dataset takes a whole batch
     turn: int | None = None  # at most so many samples of the batch have been begun
-    waited: float = 0  # for a batch, where the loader keeps count
+    since: int | None = None  # when our loader began to wait for it, on the monotonic clock
     is_ours: bool = False
     lock_file: str = ""  # which the filelock package polls
     frames: tuple[Frame, ...] = ()  # without variables, and without those from before a fork
     # Hashes, which show that something has changed and not what.
     collected: int = 0
     variables: int = 0
+
+    @property
+    def values(self) -> object:
+        return self.phase, self.awaited, self.batch, self.since, self.sample, self.lock_file
 
 
 _THEIR_LOADER = r"(torch/utils/data/dataloader|stateful_dataloader/stateful_dataloader)\.py "
@@ -165,12 +168,8 @@ def place_of(stack: Sequence[Frame]) -> Place:
             place, batch=batch, sample=sample, turn=turn, collected=collected
         )
     if place.phase is Phase.WAITING and (wait := _outermost(_OUR_WAIT, frames)):
-        awaited, waited = wait.get("_awaited"), 0.0
-        with contextlib.suppress(ValueError):
-            waited = float(wait.get("waited", ""))
-        return dataclasses.replace(
-            place, awaited=_number(awaited), batch=_number(awaited, 1), waited=waited
-        )
+        worker, batch, since = (_number(wait.get("awaited"), n) for n in range(3))
+        return dataclasses.replace(place, awaited=worker, batch=batch, since=since)
     awaited = _outermost(_THEIR_WAIT, frames).get("worker_id")
     return dataclasses.replace(place, awaited=_number(awaited))
 

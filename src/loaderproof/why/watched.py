@@ -1,6 +1,7 @@
 """A process and its threads, as they were seen at each look."""
 
 import dataclasses
+import itertools
 import os
 import time
 from collections.abc import Sequence
@@ -51,7 +52,15 @@ class Thread:
 
     @property
     def place(self) -> Place:
-        return (self.places or [Place()])[-1]
+        """The latest that two looks agree on.
+
+        A variable that changes while py-spy reads it can come out as any object, even a secret.
+        """
+        seen = self.places or [Place()]
+        for later, earlier in itertools.pairwise(reversed(seen)):
+            if later.values == earlier.values:
+                return later
+        return dataclasses.replace(seen[-1], batch=None, since=None, sample="", lock_file="")
 
     @property
     def span(self) -> float:

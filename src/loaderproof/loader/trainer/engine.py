@@ -255,6 +255,9 @@ class Engine:
         if self._workers_state is _MID_TRANSFER:
             self._restart_workers()
         waited, timeout = 0.0, self._timeout if timed else 0
+        # The worker, the batch, and since when. `loaderproof why` reads this from outside, so it
+        # stays one object: a freed one can be read as anything.
+        awaited: tuple[int, ...] = ()
         while True:
             if self.closed:
                 self._refuse()
@@ -281,6 +284,8 @@ class Engine:
                 waited = 0.0  # as in torch, any batch that arrives restarts the timeout
             if self._unchecked_seconds >= _SLICE_SECONDS:
                 self._check_on_workers()
+                if timed and (owed := self.ledger.oldest_owed()) != awaited[:2]:
+                    awaited = (*owed, int(began) + 1)
 
     def _awaited(self) -> list[Worker]:
         return list(filter(None, map(self.pool.workers.get, self.ledger.awaited_workers())))

@@ -250,6 +250,11 @@ class Ledger:
     def awaited_workers(self) -> list[int]:
         return [worker for worker, lane in enumerate(self.lanes) if lane.owed]
 
+    def oldest_owed(self) -> tuple[int, ...]:
+        """The worker, and the batch's number in the epoch. Empty if nothing is owed."""
+        owed = [(lane.owed[0].number, n) for n, lane in enumerate(self.lanes) if lane.owed]
+        return (min(owed)[1], min(owed)[0] - self.first_of_epoch) if owed else ()
+
     def repair(self) -> None:
         for worker, lane in enumerate(self.lanes):
             lane.history = None  # it may lack the last request

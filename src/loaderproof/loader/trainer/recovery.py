@@ -8,6 +8,7 @@ import dataclasses
 import pickle
 import signal
 
+from loaderproof.linux import blocking
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, log
 from loaderproof.loader.trainer.deaths import Death, Trouble, with_stack
@@ -20,12 +21,7 @@ from loaderproof.loader.worker import source_of
 _WARNING_DELAY_SECONDS = 2.0
 _FATAL_SUBSTITUTES = 3
 _FAILED_STARTS = 2  # fewer, since an exit status is deliberate and each spawn takes seconds
-_FORK_DEADLOCK = (
-    "It waits for a thread that it does not have. A fork has only one thread, so a lock that "
-    "another held at the fork stays held, and an event loop, a thread pool or an OpenMP pool that "
-    "the trainer has used is gone. Make them in worker_init_fn, or pass "
-    "multiprocessing_context='spawn'."
-)
+_FORK_DEADLOCK = f"It waits for a thread that it does not have. {blocking.AFTER_A_FORK}"
 _HELD_LOCK = (
     "A lock that it held then is still held, so loading can't go on. A lock from fcntl.flock is "
     "freed when its holder dies. If the sample is only slow, set stall_timeout above its time."

@@ -87,7 +87,7 @@ class Watchdog:
                     stay.stalled += waited
                     stay.locked_out = 0 if is_anyone_free else stay.locked_out + waited
                     if death := self._judge(stay, worker, pid, waited):
-                        yield worker, death._replace(stack=self._pool.stack_of(worker))
+                        yield worker, death._replace(stack=self._evidence(worker))
             elif (helper := worker.launcher.helper) and helper.is_alive:
                 self._continue_if_stopped(stay, helper.pid, helper.label, waited)
 
@@ -164,4 +164,9 @@ class Watchdog:
 
     def describe(self, worker: Worker) -> str:
         where = f"{worker.label} is held up {self._describe_place(worker)}."
-        return with_stack(where, self._pool.stack_of(worker))
+        return with_stack(where, self._evidence(worker))
+
+    def _evidence(self, worker: Worker) -> str:
+        """What it waits for, and then its stack, since asking for that wakes it."""
+        wait = blocking.explain(self._proc, pid) if (pid := worker.checked_pid) else ""
+        return "\n".join(filter(None, [wait and f"It {wait}.", self._pool.stack_of(worker)]))
