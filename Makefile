@@ -10,7 +10,7 @@ MATRIX ?= 3.10/2.6 3.13/2.14.1 3.14/2.10
 ACTIONLINT := $(VENV)/actionlint/bin/actionlint
 IN_VENV := PATH="$(abspath $(BIN)):$$PATH"
 
-.PHONY: check test bench bench-why lint gate matrix installs docs repro reports compiled clean
+.PHONY: check test bench bench-why scorecard lint gate matrix installs docs repro reports compiled clean
 
 # Scorecard of torch's loader and a plain psutil logger beside ours. Only ours decide the status.
 check: compiled
@@ -29,6 +29,10 @@ bench: $(VENV)/.bench compiled
 # `loaderproof why` on every hang of torch's, on 200 healthy trials under load, and on 32 workers.
 bench-why: $(VENV)/.frameworks compiled
 	$(BIN)/python -m bench.why $(ARGS)
+
+# Every loader against the catalogue, into out/scorecard. It goes on where it was stopped.
+scorecard: compiled
+	$(BIN)/python -m scorecard $(ARGS)
 
 lint: $(READY) $(ACTIONLINT)
 	$(BIN)/ruff check .
@@ -52,8 +56,9 @@ docs: $(READY)
 repro: $(READY)
 	$(BIN)/loaderproof repro $(ARGS)
 
+# A bug of another maker's loader runs in the scorecard's environment for it.
 repro-%: $(READY)
-	$(BIN)/loaderproof repro $* $(ARGS)
+	python=$$($(BIN)/python -m scorecard.environments $*) && "$$python" -m loaderproof repro $* $(ARGS)
 
 # A script and a report for each failure that `make check` has saved.
 reports: $(READY)

@@ -61,6 +61,8 @@ def project(tmp_path, monkeypatch):
 def test_toml(page, project):
     for text in blocks(page, "toml"):
         Path("pyproject.toml").write_text(text)
+        if "entry-points" in text:
+            continue  # test_adapters.py installs that one
         if "[tool." in text:
             assert settings.of_project().judged
         else:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import uuid
 from collections.abc import Callable
 
 SHARDS = "shards"
@@ -21,7 +22,7 @@ def written(hands: list[list[int]], write: Callable[[str, list[list[int]]], None
     root = os.environ.get("REPRO_FOLDER") or tempfile.mkdtemp()
     folder = f"{root}/{SHARDS}/{write.__name__}-{hash(tuple(map(tuple, hands))):x}"
     if not os.path.isdir(folder):
-        os.makedirs(os.path.dirname(folder), exist_ok=True)
-        write(draft := tempfile.mkdtemp(dir=os.path.dirname(folder)), hands)
+        os.makedirs(draft := f"{folder}.{uuid.uuid4().hex}")
+        write(draft, hands)
         os.rename(draft, folder)  # since a fault may cut the writing short
     return folder

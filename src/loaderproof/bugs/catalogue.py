@@ -50,7 +50,7 @@ class Experiment:
     old: Release | None = None  # if there is one, the bug should show in it
     alive_today: bool = False
     package: str = "torch"
-    ours: str = "loaderproof:DataLoader"
+    ours: str = "loaderproof:DataLoader"  # none, if the script is written for another's API
     cold: bool = False  # exit races need a fresh interpreter
 
     @property
@@ -65,6 +65,8 @@ class Bug:
     name: str
     title: str
     experiments: tuple[Experiment, ...]
+    loader: str = ""  # the short name of another maker's loader, which it needs
+    link: str = ""  # where its makers know of it
 
 
 _ABORT = (

@@ -1,11 +1,11 @@
 """Runs an experiment's script against one release, and counts what came of it."""
 
 import dataclasses
-import importlib.metadata
 import platform
 import re
 import sys
 
+from loaderproof import adapters
 from loaderproof.bugs import environments
 from loaderproof.bugs.catalogue import Experiment
 from loaderproof.harness.runner import Runner, default_jobs
@@ -96,7 +96,9 @@ def _current(experiment: Experiment, *arguments: str) -> Script:
 
 
 def today(runner: Runner, experiment: Experiment, trials: int) -> Row:
-    version = importlib.metadata.version(experiment.package)
+    if not (version := adapters.version(experiment.package)):
+        reason = f"it is not installed; run: pip install {experiment.package}"
+        return Row(experiment.package, expects_bug=experiment.alive_today, unavailable=reason)
     label = f"Python {platform.python_version()}, {experiment.package} {version}"
     row = Row(label, expects_bug=experiment.alive_today)
     return _measure(runner, experiment, row, _current(experiment), trials)

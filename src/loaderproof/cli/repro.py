@@ -26,7 +26,13 @@ def register(commands: Any) -> None:
     )
     add = parser.add_argument
     names = [bug.name for bug in BUGS]
-    add("name", nargs="?", choices=names, metavar="NAME", help=", ".join(names) + " (default: all)")
+    add(
+        "name",
+        nargs="?",
+        choices=names,
+        metavar="NAME",
+        help=", ".join(names) + " (default: those with an old release)",
+    )
     add("--trials", type=usage.positive, default=10, metavar="N", help="per row (default 10)")
     add("--python", metavar="PATH", help="your own old interpreter, with its package installed")
     parser.set_defaults(run=run)
@@ -62,7 +68,8 @@ def _conduct(
     table["today"] = rows.today(runner, experiment, arguments.trials)
     if original := next((row for row in table.values() if row.hits), None):
         _quote(f"The failure, on {original.label}", original.hits[0])
-    table["ours"] = rows.ours(runner, experiment, arguments.trials)
+    if experiment.ours:
+        table["ours"] = rows.ours(runner, experiment, arguments.trials)
     for row in table.values():
         surprises = row.failed_controls + row.other_failures + (row.hits if row.is_ours else ())
         if row.complaint and surprises:
@@ -86,13 +93,15 @@ def _check_own_python(arguments: argparse.Namespace, package: str) -> str:
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    bugs = [bug for bug in BUGS if arguments.name in (None, bug.name)]
+    bugs = [bug for bug in BUGS if arguments.name == bug.name] or [b for b in BUGS if not b.loader]
     if arguments.python:
         arguments.python = _check_own_python(arguments, bugs[0].experiments[0].package)
     results = []
     with contextlib.closing(Runner()) as runner:
         for bug in bugs:
             _say(f"== {bug.name}: {bug.title}")
+            if bug.link:
+                _say(f"Known as {bug.link}")
             for experiment in bug.experiments:
                 results += _conduct(runner, experiment, arguments)
             _say()
@@ -102,5 +111,6 @@ def run(arguments: argparse.Namespace) -> Status:
     if any(row.unavailable for row in results):
         _say("Nothing unexpected, but not every row could be run.")
         return Status.UNJUDGED
-    _say("The bug showed where expected, and ours held.")
+    has_ours = any(row.is_ours for row in results)
+    _say(f"The bug showed where expected{', and ours held' if has_ours else ''}.")
     return Status.HELD

@@ -12,8 +12,8 @@ from loaderproof.model.workload import HABITS, HabitName, Workload, check_import
 # "order": unshuffled, samples come by index. "draws": what samples draw from the global generators
 # is the same after a fault or a resume. "resume": it has state_dict and load_state_dict.
 Promise = Literal["order", "draws", "resume"]
-# "processes" start in any way that is asked for, "forked" and "spawned" ones only in that.
-Workers = Literal["processes", "forked", "spawned", "threads"]
+# "processes" start in any way that is asked for, and "spawned" ones only by spawn.
+Workers = Literal["processes", "spawned", "threads"]
 Option = Literal["streams", "timeout", "persistent_workers", "prefetch_factor", "sharing_strategy"]
 
 _USES: dict[Option, Callable[[Workload], object]] = {
@@ -24,7 +24,7 @@ _USES: dict[Option, Callable[[Workload], object]] = {
     "sharing_strategy": lambda workload: workload.settings.sharing == "file_system",
 }
 _MAX_SPAWNED_EPOCHS = 10
-_START_METHODS = {"forked": ("fork",), "spawned": ("fork", "spawn"), "threads": ("fork",)}
+_START_METHODS = {"spawned": ("fork", "spawn"), "threads": ("fork",)}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""`make scorecard`: every loader that has a short name, against the whole catalogue."""
