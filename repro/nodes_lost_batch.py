@@ -21,7 +21,9 @@ def load(index):
 
 
 samples = nodes.Mapper(nodes.SamplerWrapper(range(40)), load)
-loader = nodes.Loader(nodes.Prefetcher(nodes.Batcher(samples, 4, drop_last=False), prefetch_factor=2))
+loader = nodes.Loader(
+    nodes.Prefetcher(nodes.Batcher(samples, 4, drop_last=False), prefetch_factor=2)
+)
 for _ in loader:
     stuck.wait()
     break

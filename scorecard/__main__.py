@@ -1,4 +1,4 @@
-"""Runs what is missing, each loader in its own environment, and builds the page from all there is."""
+"""Runs what is missing, each loader in its environment, and builds the page from all there is."""
 
 import argparse
 import subprocess
@@ -36,7 +36,9 @@ def _run_part(loader: str, arguments: argparse.Namespace) -> None:
     if arguments.scripts != "none":
         column = cells.column(arguments.out, loader, _CATALOGUE)
         column = [cell for cell in column if cell.record.scenario in chosen]
-        measuring.try_scripts(arguments.out, column, arguments.jobs, every=arguments.scripts == "all")
+        measuring.try_scripts(
+            arguments.out, column, arguments.jobs, every=arguments.scripts == "all"
+        )
 
 
 def _publish(folder: Path) -> int:

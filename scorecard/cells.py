@@ -72,7 +72,9 @@ class Cell:
         findings = self.record.trial.findings
         own = (f for f in findings if f.outcome is not Outcome.LEAK or f.kind not in self.usual)
         # A trial whose fault did not land says nothing, unless it has failed all the same.
-        return max(own, key=lambda f: (_grade_of(f) is Grade.FAILED, _grade_of(f).rank), default=None)
+        return max(
+            own, key=lambda f: (_grade_of(f) is Grade.FAILED, _grade_of(f).rank), default=None
+        )
 
     @property
     def reading(self) -> Reading | None:

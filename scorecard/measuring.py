@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from loaderproof import adapters, standalone
-from loaderproof.harness.spec import Script
-from scorecard.cells import Cell, Grade
 from loaderproof.harness.runner import Runner
+from loaderproof.harness.spec import Script
 from loaderproof.model.schedule import Scenario, Subject
 from scorecard import store
+from scorecard.cells import Cell, Grade
 
 
 def versions_of(loader: str) -> dict[str, str]:
@@ -54,9 +54,16 @@ def try_scripts(folder: Path, cells: Sequence[Cell], jobs: int, *, every: bool) 
         work = []
         for number, (_, text) in enumerate(untried):
             (path := Path(scripts, f"repro_{number}.py")).write_text(text, "utf-8")
-            work.append(functools.partial(runner.run_script, Script(str(path), (), (sys.executable,))))
+            work.append(
+                functools.partial(runner.run_script, Script(str(path), (), (sys.executable,)))
+            )
         for number, history in runner.in_parallel(work, jobs):
             cell, text = untried[number]
             shown = history.status == 1 and standalone.MARKER in history.stderr
-            store.save(folder, dataclasses.replace(cell.record, tried_script=text, reproduced=shown))
-            print(f"{cell.loader} {cell.name}: its script {'shows it' if shown else 'DOES NOT'}", flush=True)
+            store.save(
+                folder, dataclasses.replace(cell.record, tried_script=text, reproduced=shown)
+            )
+            print(
+                f"{cell.loader} {cell.name}: its script {'shows it' if shown else 'DOES NOT'}",
+                flush=True,
+            )

@@ -54,4 +54,6 @@ def draw(card: Card) -> str:
         parts += [_box(x, height - 25, 10, 10, grade), _text(x + 14, height - 16, grade.value)]
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     font = 'font-family="Helvetica, Arial, sans-serif" font-size="12"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', *parts, "</svg>\n"])
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', *parts, "</svg>\n"]
+    )

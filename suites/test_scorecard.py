@@ -49,7 +49,9 @@ def test_page_links_every_cell_keeps_text_as_text_and_owns_up(tmp_path):
     save(tmp_path, "loaderproof", "kill/worker-idle", ERROR)
     save(tmp_path, "torch", "kill/worker-idle")
     save(tmp_path, "torch", "kill/worker-starting", dataclasses.replace(LEAK, kind="threads"))
-    assert main(["--page-only", "--out", str(tmp_path)]) == 1  # for the failure that nobody has read
+    assert (
+        main(["--page-only", "--out", str(tmp_path)]) == 1
+    )  # for the failure that nobody has read
     index = (tmp_path / "index.html").read_text()
     assert "1 failures have not been read" in index
     assert re.search(r"(?s)kill/worker-idle: ours is .*?clean error.*?Better:.*?>torch<", index)
@@ -58,7 +60,9 @@ def test_page_links_every_cell_keeps_text_as_text_and_owns_up(tmp_path):
     assert len(pages) == 3
     for text in (index, *(page.read_text() for page in pages)):
         assert not re.search("<script>|<b>oops|<1>", text)
-    assert len([compile(path.read_text(), path, "exec") for path in tmp_path.glob("cells/*.py")]) == 2
+    assert (
+        len([compile(path.read_text(), path, "exec") for path in tmp_path.glob("cells/*.py")]) == 2
+    )
     words = list(ElementTree.parse(tmp_path / "scorecard.svg").getroot().itertext())
     assert {"1/2", "1/1", "<1>"} <= set(words)
 

@@ -162,7 +162,10 @@ def test_another_package_adds_a_name_that_settings_can_use(capsys):
     Path("pyproject.toml").write_text(f'[tool.loaderproof]\nloader = "pooled"\nonly = {only}\n')
     assert main(["check"]) == 0
     assert "pooled: 1 held, 0 failed, 0 unknown, 1 not applicable" in capsys.readouterr().out
-    for name, complaint in {"gone": "No module named 'nowhere'", "odd": "is no loaderproof"}.items():
+    for name, complaint in {
+        "gone": "No module named 'nowhere'",
+        "odd": "is no loaderproof",
+    }.items():
         assert main(["check", "--loader", name]) == 2
         assert complaint in capsys.readouterr().err
 
