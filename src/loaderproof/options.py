@@ -10,6 +10,8 @@ from typing import Any
 
 from loaderproof.messages import hint
 
+_MAX_THREADS = 1024
+
 Errors = type[Exception] | str | Sequence[type[Exception] | str]
 
 
@@ -62,6 +64,7 @@ class Options:
     replace_bad_samples: int = 0
     restart_streams: bool = False
     retry_on: Errors = ()
+    fetch_threads: int = 0
 
     def __post_init__(self) -> None:
         shutdown, stall = self.shutdown_timeout, self.stall_timeout
@@ -83,6 +86,11 @@ class Options:
                 "the most samples to replace, an integer of 0 or more",
             ),
             ("restart_streams", type(self.restart_streams) is bool, "True or False"),
+            (
+                "fetch_threads",
+                _is_count(self.fetch_threads) and self.fetch_threads <= _MAX_THREADS,
+                f"an integer from 0 to {_MAX_THREADS}",
+            ),
         ):
             if not is_valid:
                 raise ValueError(f"{name} must be {expected}, not {getattr(self, name)!r}")

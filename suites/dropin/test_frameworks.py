@@ -65,6 +65,7 @@ def test_torchrun(tmp_path):
     assert_ranks_agree(train(tmp_path, ["torchrun"], launcher), "torchrun")
 
 
+@pytest.mark.costly
 def test_example_survives_only_under_run():
     example = ROOT / "examples/survive_a_kill.py"
     stock = run_python(example)

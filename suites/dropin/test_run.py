@@ -36,7 +36,8 @@ def test_child_interpreter_is_hardened_once_it_imports_torch(tmp_path, shell, fi
     options = ("--max-retries", "9", "--verbose")
     done = run_python(*RUN, *options, "--", "sh", "-c", shell, *arguments, cwd=tmp_path)
     assert done.stdout == "HardenedIterator 9 SourceFileLoader\n", done.stderr
-    (line,) = done.stderr.splitlines()
+    first, line = done.stderr.splitlines()
+    assert first.startswith("loaderproof: active")
     assert "Hardening a DataLoader with 1 workers" in line
 
 
@@ -135,3 +136,30 @@ def test_bad_usage_gets_one_line(capsys, monkeypatch, arguments, complaint):
     assert main(["run", *arguments]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert complaint in line
+
+
+DAMAGED = """
+import errno, logging, torch
+torch.multiprocessing.set_start_method("fork")
+class Files(list):
+    def __getitem__(self, index):
+        raise OSError(errno.ESTALE, "stale") if index else ValueError("not a JPEG")
+for workers in (0, 1):
+    batches = iter(torch.utils.data.DataLoader(Files([0, 1]), num_workers=workers))
+    for _ in range(2):
+        try:
+            next(batches)
+        except Exception as error:
+            print(error, *getattr(error, "__notes__", ()))
+logging.getLogger("loaderproof").warning("a %s", "message")
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="exceptions have no notes before 3.11")
+def test_error_names_the_option_that_would_survive_it_and_messages_carry_our_name():
+    done = run_python(*RUN, "--quiet", "--", sys.executable, "-c", DAMAGED)
+    lines = done.stdout.splitlines()
+    assert lines[:2] == lines[2:]
+    assert lines[0].startswith("not a JPEG loaderproof: 'run --replace-bad-samples N'")
+    assert "'run --retry-on OSError'" in lines[1]
+    assert done.stderr == "loaderproof: a message\n"

@@ -95,6 +95,7 @@ def test_run_hardens_a_later_import_and_names_what_it_left(torchdatas):
     assert done.stderr.endswith("loaderproof did not harden: torchdata.nodes (it was imported).\n")
 
 
+@pytest.mark.costly
 def test_frameworks(torchdatas, tmp_path):
     """In one interpreter, since the imports take longer than the training."""
     for name in ("lightning", "accelerate", "datasets"):

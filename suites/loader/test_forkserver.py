@@ -96,6 +96,7 @@ def test_dataset_with_more_tensors_than_can_be_passed_is_an_error():
         iter(served([torch.ones(1) for _ in range(250)]))
 
 
+@pytest.mark.costly
 def test_script_with_a_slow_preload(tmp_path):
     """One script for all that needs a new trainer, since each costs two imports of torch."""
     (tmp_path / "slow.py").write_text("""

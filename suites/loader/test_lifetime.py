@@ -166,6 +166,7 @@ def test_interrupt_at_any_point_of_next_never_skips_or_changes_a_batch():
     try:
         while known != len(visited):
             batches, seen, known = start(DataLoader), [], len(visited)
+            gc.collect()  # or the last epoch's iterator may be finalised inside this one's next
             try:
                 while len(seen) < len(expected) - 3:
                     batch = _next_interrupted(batches, visited)

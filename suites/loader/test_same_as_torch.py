@@ -116,6 +116,7 @@ def test_payload_is_the_same(make):
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
+@pytest.mark.costly
 def test_nested_tensor(layout):
     def nest(rows):
         return torch.nested.nested_tensor(rows, layout=layout)
@@ -126,6 +127,7 @@ def test_nested_tensor(layout):
     assert_same([row for batch in batches for row in batch.unbind()], rows)
 
 
+@pytest.mark.costly
 def test_batch_over_2_gib():
     size = 2**29 + 7
     samples = Made(4, lambda i: torch.tensor(i + 1, dtype=torch.uint8).expand(size))

@@ -78,10 +78,19 @@ def test_loader_works_in_a_daemonic_process():
         assert pool.apply(count_batches, ("spawn",)) == 6
 
 
+@pytest.mark.parametrize("dies_at_once", [False, True])
 def test_interpreter_that_cannot_start_is_quoted_in_the_error_and_prints_nothing(
-    capfd, monkeypatch
+    capfd, monkeypatch, dies_at_once
 ):
     tracker.descriptor()
+    start = multiprocessing.util.spawnv_passfds
+
+    def start_and_outlive(*arguments):
+        os.waitid(os.P_PID, pid := start(*arguments), os.WEXITED | os.WNOWAIT)
+        return pid
+
+    if dies_at_once:  # before multiprocessing has written to it
+        monkeypatch.setattr(multiprocessing.util, "spawnv_passfds", start_and_outlive)
     monkeypatch.setenv("PYTHONHASHSEED", "nonsense")
     with pytest.raises(RuntimeError, match=r"(?s)while starting.*Fatal Python error.*HASHSEED"):
         list(served(range(3), "spawn"))

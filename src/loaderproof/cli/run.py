@@ -4,15 +4,19 @@ It becomes the command, so signals and the exit status need no passing on.
 """
 
 import argparse
+import contextlib
 import os
 import re
 import signal
+import sys
 from typing import Any
 
 from loaderproof import startup
 from loaderproof.cli import usage
 from loaderproof.cli.usage import UsageError
 from loaderproof.options import NAMES, Options
+
+_ACTIVE = "loaderproof: active, and hardening the torch DataLoaders of this command"
 
 
 def register(commands: Any) -> None:
@@ -40,8 +44,10 @@ def register(commands: Any) -> None:
     )
     add("--stall-timeout", type=float, metavar="SECONDS", help="replace a worker stuck this long")
     add("--replace-bad-samples", type=int, metavar="N", help="use others in place of up to N")
+    add("--fetch-threads", type=int, metavar="N", help="samples at a time in each worker")
     add("--restart-streams", action="store_true", help="restart a stream that can't be resumed")
     add("--private", action="store_true", default=False, help="don't let 'why' past Yama's scope 1")
+    add("--quiet", action="store_true", default=False, help="don't say that it is active")
     add("--verbose", action="store_true", default=False, help="say when a loader is hardened")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
@@ -60,6 +66,11 @@ def run(arguments: argparse.Namespace) -> int:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
     environment = startup.environment(options, arguments.verbose, readable=not arguments.private)
+    if (
+        not arguments.quiet and sys.stderr
+    ):  # here and not in each interpreter, so that it is said once
+        with contextlib.suppress(OSError):
+            print(_ACTIVE, file=sys.stderr, flush=True)
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:

@@ -133,3 +133,8 @@ def add_judging(parser: argparse.ArgumentParser, *, jobs: str, out: str) -> None
         help="whether a prompt, clean error passes (safety, the default) or not",
     )
     add("--out", type=Path, metavar="DIR", help=out)
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    text = "show each failure's evidence: its stacks, timeline and stderr"
+    parser.add_argument("--verbose", action="store_true", help=text)

@@ -9,6 +9,7 @@ from torch.utils.data import Dataset
 from loaderproof import options
 from loaderproof.loader import hardening
 from loaderproof.loader.compat import StockLoader, T_co, drop_persistent_iterator
+from loaderproof.loader.job import note_prefetch
 from loaderproof.loader.stats import StatsAttribute
 
 if TYPE_CHECKING:
@@ -33,13 +34,17 @@ class DataLoader(StockLoader[T_co]):
             place can't be verified after a death. By default that is an error.
         retry_on: the exception classes, or their names, after which a sample is tried again, with
             growing waits and the same random draws. By default none.
+        fetch_threads: how many samples each worker fetches at a time. The dataset must be
+            thread-safe, or have an ``async def __getitem__``. By default it fetches one by one.
 
     Its ``stats`` has ``respawns``, ``retries``, ``wait_seconds``, and ``replaced_samples`` as pairs
     of indices.
     """
 
     stats = StatsAttribute()
-    retry_on: options.Errors = ()  # for a loader that an earlier release pickled
+    # For a loader that an earlier release pickled:
+    retry_on: options.Errors = ()
+    fetch_threads = 0
 
     def __init__(
         self,
@@ -67,6 +72,7 @@ class DataLoader(StockLoader[T_co]):
         replace_bad_samples: int = 0,
         restart_streams: bool = False,
         retry_on: options.Errors = (),
+        fetch_threads: int = 0,
     ) -> None:
         self.max_retries = max_retries
         self.shutdown_timeout = shutdown_timeout
@@ -74,11 +80,14 @@ class DataLoader(StockLoader[T_co]):
         self.replace_bad_samples = replace_bad_samples
         self.restart_streams = restart_streams
         self.retry_on = retry_on
+        self.fetch_threads = fetch_threads
         self._options().resolved()
-        if replace_bad_samples and isinstance(dataset, torch.utils.data.IterableDataset):
-            raise ValueError("replace_bad_samples needs a map-style dataset")
-        if stall_timeout is not None and num_workers == 0:
-            raise ValueError("stall_timeout needs num_workers above 0")
+        for name in ("replace_bad_samples", "fetch_threads"):
+            if getattr(self, name) and isinstance(dataset, torch.utils.data.IterableDataset):
+                raise ValueError(f"{name} needs a map-style dataset")
+        for name in ("stall_timeout", "fetch_threads"):
+            if getattr(self, name) and num_workers == 0:
+                raise ValueError(f"{name} needs num_workers above 0")
         if num_workers > 0 and prefetch_factor == 0:
             raise ValueError("prefetch_factor must be at least 1")
         super().__init__(
@@ -100,6 +109,7 @@ class DataLoader(StockLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        note_prefetch(self, prefetch_factor)
         hardening.check_platform(f"This {hardening.name_of(self)} is not hardened")
 
     def _options(self) -> options.Options:

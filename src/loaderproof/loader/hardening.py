@@ -77,7 +77,7 @@ def _warn(message: str) -> None:
     )
     inner = itertools.takewhile(lambda name: str(name).startswith(_NOT_THE_USERS), modules)
     try:
-        warnings.warn(message, RuntimeWarning, stacklevel=len(list(inner)) + 1)
+        warnings.warn(f"loaderproof: {message}", RuntimeWarning, stacklevel=len(list(inner)) + 1)
     except RuntimeWarning:  # the program makes errors of warnings, and would work without us
         _log.warning("%s", message)
 

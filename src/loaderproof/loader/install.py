@@ -12,6 +12,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from loaderproof.loader import compat, hardening
+from loaderproof.loader.job import note_prefetch
 from loaderproof.loader.stats import StatsAttribute
 from loaderproof.options import Options
 
@@ -47,6 +48,11 @@ def install(**options: Any) -> None:
         stock = functools.partial(stock_factory, loader)
         return hardening.make_iterator(loader, chosen, stock, drop_in=True)
 
+    @functools.wraps(init_loader := DataLoader.__init__)
+    def init_and_note(loader: DataLoader[Any], /, *args: Any, **kwargs: Any) -> None:
+        init_loader(loader, *args, **kwargs)
+        note_prefetch(loader, kwargs.get("prefetch_factor"))
+
     def init_iterator(iterator: Any, loader: DataLoader[Any], *args: Any, **kwargs: Any) -> None:
         if loader.num_workers and not isinstance(iterator, iterators.StockIterator):
             hardening.warn_once(loader, "it has an iterator of its own")
@@ -66,6 +72,7 @@ def install(**options: Any) -> None:
         take_over(imported)
     _patch(DataLoader, "__init_subclass__", classmethod(init_subclass))
     _patch(DataLoader, compat.ITERATOR_FACTORY, get_iterator)
+    _patch(DataLoader, "__init__", init_and_note)
     _patch(DataLoader, "stats", StatsAttribute())
     _patch(iterators.AnyIterator, "__init__", init_iterator)
 

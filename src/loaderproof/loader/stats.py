@@ -25,6 +25,7 @@ class Stats:
     _bad: set[str] = dataclasses.field(default_factory=set, init=False, repr=False)
     # A lock that a dead worker held stays held in later epochs, which have iterators of their own.
     _last_death: str = dataclasses.field(default="", init=False, repr=False, compare=False)
+    _said: tuple[str, ...] = dataclasses.field(default=(), init=False, repr=False, compare=False)
     _longest_stall: float = dataclasses.field(default=0, init=False, repr=False, compare=False)
 
 
@@ -38,7 +39,11 @@ def count_respawn(stats: Stats) -> None:
     counters.own()[counters.RESPAWNS] += 1
 
 
-def record_notice(stats: Stats, who: str, text: str, is_retry: bool) -> None:
+def record_notice(stats: Stats, who: str, text: str, is_retry: bool, is_for_all: bool) -> None:
+    if is_for_all:
+        if text in stats._said:
+            return
+        stats._said += (text,)
     stats.retries += is_retry
     counters.own()[counters.RETRIES] += is_retry
     log.warning("%s %s", who, text)

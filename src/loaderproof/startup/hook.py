@@ -39,6 +39,12 @@ def _import_loaderproof() -> Any:
     return importlib.import_module("loaderproof")
 
 
+def _sign(record: Any) -> bool:
+    """The script never asked for our messages, so they must say whose they are."""
+    record.msg = f"loaderproof: {record.msg}"
+    return True
+
+
 def _install(text: str) -> None:
     import importlib
     import json
@@ -59,8 +65,11 @@ def _install(text: str) -> None:
         except RuntimeWarning:  # the program makes errors of warnings, and would work without us
             print(message, file=sys.stderr)
         return
-    if settings["verbose"]:
-        log, handler = logging.getLogger("loaderproof"), logging.StreamHandler()
+    log = logging.getLogger("loaderproof")
+    if not settings["verbose"]:
+        log.addFilter(_sign)
+    else:
+        handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("loaderproof[%(process)d]: %(message)s"))
         log.addHandler(handler)
         log.setLevel(logging.INFO)

@@ -7,8 +7,9 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import socket
+import traceback
 from collections.abc import Iterator, Sequence
-from multiprocessing import forkserver, reduction
+from multiprocessing import forkserver, popen_spawn_posix, reduction
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -66,6 +67,18 @@ def _allowed_children() -> Iterator[None]:
         me.daemon = was_daemon
 
 
+def _start_even_if_it_dies(process: Any) -> None:
+    """multiprocessing forgets a child that dies before it is written to, and never reaps it."""
+    try:
+        process.start()
+    except BrokenPipeError as error:
+        owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+        popen = next((o for o in owners if isinstance(o, popen_spawn_posix.Popen)), None)
+        if popen is None or not hasattr(popen, "sentinel"):
+            raise
+        process._popen, process._sentinel = popen, popen.sentinel
+
+
 class Spawner(Launcher):
     def __init__(self, page: StatusPage, start_context: Any) -> None:
         self._page = page
@@ -114,7 +127,7 @@ class Spawner(Launcher):
             _allowed_children(),
             interpreters.started_quietly(interpreters.READY_AT_MAIN, imports_torch=True) as output,
         ):
-            process.start()
+            _start_even_if_it_dies(process)
         return output
 
     def _sentinels_ready(self, seconds: float) -> list[Any]:

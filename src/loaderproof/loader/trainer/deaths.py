@@ -17,7 +17,7 @@ class Trouble(enum.Enum):
 
 class Death(NamedTuple):
     cause: str
-    task: int  # or STARTING, RESUMING or IDLE
+    task: int  # or one of the status page's stand-ins for it
     position: int
     exitcode: int | None = None  # None if it is unknown, or if we killed the worker
     stack: str = ""

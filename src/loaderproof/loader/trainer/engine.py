@@ -5,7 +5,9 @@ must not be left half done, and leaves it afterwards. If a later call finds it s
 the step was cut short. ``closed`` is not among the states, because any thread may set it.
 """
 
+import collections
 import enum
+import itertools
 import os
 import socket
 import threading
@@ -15,10 +17,12 @@ from typing import Any, NamedTuple, NoReturn
 
 from torch.utils.data import DataLoader
 
+from loaderproof.loader import hints
 from loaderproof.loader.job import Job
 from loaderproof.loader.launch import contexts
 from loaderproof.loader.stats import Stats, count_respawn, log, record_notice
 from loaderproof.loader.trainer.deaths import Death, Trouble
+from loaderproof.loader.trainer.lead import HELD_UP_SECONDS, Lead
 from loaderproof.loader.trainer.ledger import Bookmark, Ledger, Outcome, Task
 from loaderproof.loader.trainer.pinning import Pinnable, Pinner
 from loaderproof.loader.trainer.pool import Arrival, Pool, Worker
@@ -76,6 +80,7 @@ class Engine:
         describe = self._recovery.describe_place
         self._watchdog = Watchdog(self.pool, job, stats, describe)
         self._shutdown = Shutdown(job.options.shutdown_timeout, describe)
+        self._lead = Lead(job, loader, self.ledger, self.pool)
         self.lock = threading.RLock()
         self.closed = False
         # The number of the task that the user got last. The iterator sets it, since it must do so
@@ -145,14 +150,17 @@ class Engine:
         self._was_interrupted = False
         task = self.ledger.offer(self.delivered)  # which lets go of the last batch
         if task is None or len(self.pool.workers) < self._job.workers:
-            self._run_until(self._can_deliver)
+            self._run_until(self._can_deliver, leads=True)
             task = self.ledger.offered
         if task is None:
             self._epoch_state = _FINISHED
         elif task.number != self._refilled_after:
             # One draw per delivery, as in torch: a sampler may share the trainer's generator.
             self._epoch_state = _SAMPLING
-            self._transfer(self._order, self._draw())
+            if task.number < self._lead.begins_at:
+                self._transfer(self._order, self._draw())
+            elif count := self._lead.orders_after(task):
+                self._transfer(self._order_several, self._draw_several(count))
             self._refilled_after, self._epoch_state = task.number, _RUNNING
         return task
 
@@ -224,15 +232,34 @@ class Engine:
         except StopIteration:
             return None
 
-    def _order(self, indices: bytes | None) -> None:
-        if indices is None:
-            return
+    def _draw_several(self, count: int) -> list[bytes]:
+        return list(itertools.islice(iter(self._draw, None), count))
+
+    def _issue(self, indices: bytes) -> Task:
         fields = (indices, self._epoch, self._seed, self._spares, ())
         if self._job.options.replace_bad_samples:
             self._spares = indices
-        task = self.ledger.issue(tuple.__new__(messages.Request, fields))
-        if worker := self.pool.workers.get(task.worker):
-            self.pool.order(worker, task.number, task.request)
+        return self.ledger.issue(tuple.__new__(messages.Request, fields))
+
+    def _order(self, indices: bytes | None) -> None:
+        if indices is not None:
+            task = self._issue(indices)
+            if worker := self.pool.workers.get(task.worker):
+                self.pool.order(worker, (task.number, *task.request))
+
+    def _order_several(self, drawn: list[bytes]) -> None:
+        orders: dict[int, messages.Orders] = collections.defaultdict(messages.Orders)
+        for task in map(self._issue, drawn):
+            orders[task.worker].append((task.number, *task.request))
+        for worker_id in orders.keys() & self.pool.workers.keys():
+            self.pool.order(self.pool.workers[worker_id], orders[worker_id])
+
+    def _run_ahead(self, held_up: float) -> None:
+        """Give work to those that a straggler keeps idle."""
+        if count := self._lead.orders_while_held_up(held_up):
+            self._epoch_state = _SAMPLING
+            self._transfer(self._order_several, self._draw_several(count))
+            self._epoch_state = _RUNNING
 
     def _start_workers(self, worker_ids: Iterable[int]) -> None:
         """Start those that don't run and are needed, and give each all that its lane owes."""
@@ -249,12 +276,14 @@ class Engine:
                 self._awaiting_replacement.remove(worker_id)
                 count_respawn(self._stats)
             for task in self.ledger.lanes[worker_id].owed:
-                self.pool.order(worker, task.number, task.request)
+                self.pool.order(worker, (task.number, *task.request))
 
-    def _run_until(self, done: Callable[[], object], *, timed: bool = True) -> None:
+    def _run_until(
+        self, done: Callable[[], object], *, timed: bool = True, leads: bool = False
+    ) -> None:
         if self._workers_state is _MID_TRANSFER:
             self._restart_workers()
-        waited, timeout = 0.0, self._timeout if timed else 0
+        waited, held_up, timeout = 0.0, 0.0, self._timeout if timed else 0
         # The worker, the batch, and since when. `loaderproof why` reads this from outside, so it
         # stays one object: a freed one can be read as anything.
         awaited: tuple[int, ...] = ()
@@ -268,6 +297,13 @@ class Engine:
             if 0 < timeout <= waited:
                 raise RuntimeError(self._explain_timeout())
             limit = min(_SLICE_SECONDS, timeout - waited) if timeout else _SLICE_SECONDS
+            if leads and held_up < HELD_UP_SECONDS:
+                limit = min(limit, HELD_UP_SECONDS)
+            elif leads:
+                self._run_ahead(held_up)
+                limit = min(
+                    limit, held_up
+                )  # a straggler is slow beside the usual, whatever that is
             began = time.monotonic()
             try:
                 events = self.pool.wait(limit)
@@ -276,7 +312,7 @@ class Engine:
                 raise
             # Capped, so that time in which the whole job was stopped doesn't count.
             elapsed = min(time.monotonic() - began, 2 * _SLICE_SECONDS)
-            waited += elapsed
+            waited, held_up = waited + elapsed, held_up + elapsed
             self._unchecked_seconds += elapsed
             if self.closed:
                 self._refuse()
@@ -293,7 +329,8 @@ class Engine:
     def _explain_timeout(self) -> str:
         oldest_first = sorted(self._awaited(), key=lambda w: self.ledger.lanes[w.id].owed[0].number)
         held_up = map(self._watchdog.describe, oldest_first[:_MAX_STACKS])
-        return "\n".join([f"DataLoader timed out after {self._timeout} seconds", *held_up])
+        opening = f"DataLoader timed out after {self._timeout} seconds"
+        return "\n".join([opening, *held_up, *hints.for_timeout(self._job)])
 
     def _check_on_workers(self) -> None:
         waited, self._unchecked_seconds = self._unchecked_seconds, 0.0

@@ -12,7 +12,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from loaderproof.linux import counters
-from loaderproof.loader import interrupts
+from loaderproof.loader import hints, interrupts
 from loaderproof.loader.compat import iterators
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import count_wait, record_replacements, stats_of
@@ -86,7 +86,7 @@ class InProcessIterator(iterators.StockInProcessIterator):
 class HardenedIterator(iterators.StockIterator):
     def __init__(self, loader: DataLoader[Any], options: Options, *, drop_in: bool) -> None:
         self._drop_in, self._options, self._stats = drop_in, options, stats_of(loader)
-        job = self._set_up(loader)
+        self._job = job = self._set_up(loader)
         self._engine = Engine(job, loader, self.pin_function(), self._stats)
         self.engine_view = EngineView(self._engine)
         self._recorded = 0  # the last task whose substitutes are in the stats
@@ -150,6 +150,7 @@ class HardenedIterator(iterators.StockIterator):
                 self._open(task)
             except Exception:
                 self._engine.delivered = task.number
+                hints.add_to(error, self._job)
             if isinstance(error, StopIteration):
                 if not (self._drop_in and exceptions.is_from_worker(error)):
                     raise RuntimeError(

@@ -29,6 +29,11 @@ class Outcome:
     ends_lane = False
     is_void = False  # there is nothing to deliver, since the worker's data had run out
 
+    @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+        return 0
+
     def open(self) -> Any:
         """Return the batch, or raise the error that stands in its place."""
 

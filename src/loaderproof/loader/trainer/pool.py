@@ -38,6 +38,10 @@ class Arrival(Outcome):
             self.replaced = ()
             self.is_void = self.ends_lane = self._kind == messages.END
 
+    @property
+    def size(self) -> int:
+        return len(self._parcel) + sum(map(len, self._leases.values()))
+
     def open(self) -> Any:
         content = unpacking.unpack(self._parcel, self._leases, self._copy)
         if self._kind == messages.ERROR:
@@ -72,6 +76,11 @@ class Worker:
     def pauses(self) -> int:
         """Odd while it waits to try a sample again."""
         return self.status[PAUSES]
+
+    @property
+    def usual(self) -> float:
+        """The seconds that it takes for a batch."""
+        return self.status[status_page.USUAL_MICROSECONDS] / 1e6
 
     @property
     def listens(self) -> bool:
@@ -230,8 +239,8 @@ class Pool:
             if worker.channel.unsent or worker.launcher.is_starting
         ]
 
-    def order(self, worker: Worker, number: int, request: messages.Request) -> None:
-        worker.channel.post((number, *request))
+    def order(self, worker: Worker, order: messages.Order | messages.Orders) -> None:
+        worker.channel.post(order)
         if worker.channel.unsent:
             self._watch(worker)
 
@@ -295,7 +304,9 @@ class Pool:
                 self._retired.remove(template)
         code, unknown = worker.child.exitcode, worker.child.failure or "died of an unknown cause"
         cause = unknown if code is None else self._oom.describe_exit(code)
-        return Death(cause, worker.task, worker.position, code, worker.child.output)
+        is_unclear = worker.status[status_page.CONCURRENT] and worker.task >= 0
+        task = status_page.IN_SEVERAL if is_unclear else worker.task
+        return Death(cause, task, worker.position, code, worker.child.output)
 
     def destroy(self) -> None:
         """Kill whatever is left, reap it, and close every descriptor."""

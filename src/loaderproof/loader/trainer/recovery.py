@@ -9,13 +9,20 @@ import pickle
 import signal
 
 from loaderproof.linux import blocking
+from loaderproof.loader import hints
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, log
 from loaderproof.loader.trainer.deaths import Death, Trouble, with_stack
-from loaderproof.loader.trainer.ledger import Decision, Ledger, Task
+from loaderproof.loader.trainer.ledger import Decision, Lane, Ledger, Task
 from loaderproof.loader.trainer.pool import Worker
 from loaderproof.loader.transport import messages
-from loaderproof.loader.transport.status_page import IDLE, RESUMING, STARTING, WHOLE_BATCH
+from loaderproof.loader.transport.status_page import (
+    IDLE,
+    IN_SEVERAL,
+    RESUMING,
+    STARTING,
+    WHOLE_BATCH,
+)
 from loaderproof.loader.worker import source_of
 
 _WARNING_DELAY_SECONDS = 2.0
@@ -28,6 +35,7 @@ _HELD_LOCK = (
 )
 _AFRESH = " from a new fork of the trainer as it is now,"
 _PHASES = {
+    IN_SEVERAL: "while it fetched several samples at once",
     STARTING: "while starting",
     RESUMING: "while catching up with the worker that it replaced",
     IDLE: "between batches",
@@ -85,8 +93,22 @@ class Recovery:
         replay = tuple(history) if takeover.replays else ()
         attempt, was_fatal = takeover.attempt, takeover.was_fatal
         return messages.Resume(
-            lane.state, epoch, attempt, was_fatal, len(history), replay, lane.failures
+            lane.state,
+            epoch,
+            attempt,
+            was_fatal,
+            len(history),
+            replay,
+            lane.failures,
+            self._suspects(lane),
         )
+
+    def _suspects(self, lane: Lane) -> int:
+        """One death may be chance. After a second, the sample that is to blame must be found."""
+        if lane.owed and (lane.owed[0].deaths or lane.owed[0].request.fatal):
+            return 1
+        enough = 2 if self._job.options.max_retries > 1 else 1
+        return len(lane.owed) if lane.deaths_in_a_row >= enough else 0
 
     def _may_substitute(self, task: Task) -> bool:
         position, fatal = _common_position(task), task.request.fatal
@@ -120,7 +142,10 @@ class Recovery:
         if task and out_of_retries:
             if not self._may_substitute(task):
                 reason = f"{opening}{worker.label} {self._explain_loss(task)}."
-                return Decision(lose_batch=with_stack(reason, death.stack))
+                reason, job = with_stack(reason, death.stack), self._job
+                would_help = self._source.can_substitute and not job.options.replace_bad_samples
+                hint = f"\n{hints.REPLACE}" if job.drop_in and would_help else ""
+                return Decision(lose_batch=reason + hint)
             decision = Decision(substitute=_common_position(task))
         elif lane.deaths_in_a_row >= (_FAILED_STARTS if failed_start else 2 * (retries + 1)):
             count = f"It has died {lane.deaths_in_a_row} times in a row without finishing a batch."

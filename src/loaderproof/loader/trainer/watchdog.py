@@ -17,7 +17,7 @@ from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, log
 from loaderproof.loader.trainer.deaths import Death, Trouble, with_stack
 from loaderproof.loader.trainer.pool import Pool, Worker
-from loaderproof.loader.transport.status_page import AWAITS_DROPPED_THREAD
+from loaderproof.loader.transport.status_page import AWAITS_DROPPED_THREAD, THREAD
 
 # Long enough for a scheduler that stops or resumes a job one process at a time.
 _STOPPED_SECONDS = 2.0
@@ -168,5 +168,6 @@ class Watchdog:
 
     def _evidence(self, worker: Worker) -> str:
         """What it waits for, and then its stack, since asking for that wakes it."""
-        wait = blocking.explain(self._proc, pid) if (pid := worker.checked_pid) else ""
+        pid = worker.checked_pid
+        wait = blocking.explain(self._proc, pid, worker.status[THREAD]) if pid else ""
         return "\n".join(filter(None, [wait and f"It {wait}.", self._pool.stack_of(worker)]))

@@ -10,12 +10,12 @@ import pickle
 import select
 import socket
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from loaderproof.linux import memfd
 from loaderproof.loader import interrupts
-from loaderproof.loader.transport.messages import Order, Report
+from loaderproof.loader.transport.messages import Order, Orders, Report
 from loaderproof.loader.transport.poller import Poller
 
 MAX_DESCRIPTORS = 16  # in one message
@@ -46,6 +46,7 @@ class Channel:
         self.unsent: collections.deque[memoryview] = collections.deque()
         self._received: list[tuple[bytes, list[Any], int, Any]] = []
         self.unread = bytearray()
+        self._orders: collections.deque[Order] = collections.deque()  # parsed and not yet received
         self._mappings: list[mmap.mmap] = []
         self._poller = Poller()
         self._poller.register(end, select.POLLIN)
@@ -59,7 +60,7 @@ class Channel:
         if frame:
             self.socket.sendall(frame, _NOSIGNAL)
 
-    def post(self, message: Order) -> None:
+    def post(self, message: Order | Orders) -> None:
         """Send what the socket takes now, and leave the rest to ``flush``."""
         body = pickle.dumps(message, 5)
         frame, sent = _HEADER.pack(len(body), 0) + body, 0
@@ -148,10 +149,19 @@ class Channel:
         return pickle.loads(body), mappings
 
     def has_more(self) -> bool:
-        return bool(self.unread) or self.read()
+        return bool(self._orders or self.unread) or self.read()
+
+    def peek(self) -> Iterable[Order]:
+        """The orders that ``receive`` will give next, as far as they have come."""
+        self.read()
+        while self.unread and (taken := self.take()):
+            self._orders += taken[0] if type(taken[0]) is Orders else taken[:1]
+        return self._orders
 
     def receive(self, when_idle: Callable[[], bool] | None = None) -> Any:
         """``when_idle`` is called for each second of waiting, until it returns False."""
+        if self._orders:
+            return self._orders.popleft()
         while not self.unread or (taken := self.take()) is None:
             while when_idle and not self._poller.wait(_IDLE_SECONDS):
                 when_idle = when_idle if when_idle() else None
@@ -159,4 +169,7 @@ class Channel:
                 self._poller.wait(None)
             if not self.read() and self.hung_up:
                 raise EOFError
+        if type(taken[0]) is Orders:
+            self._orders += taken[0]
+            return self._orders.popleft()
         return taken[0]

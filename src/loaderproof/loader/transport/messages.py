@@ -39,6 +39,7 @@ class Resume(NamedTuple):
     history_length: int  # the requests that were answered, or 0 if they were not kept
     history: tuple[Request, ...]  # only after TRY_REPLAY
     failures: tuple[Hashable, ...] = ()  # the place of each START_OVER since the last batch
+    suspects: int = 0  # the requests that come first, and of which one may kill the worker
 
 
 class Start(NamedTuple):
@@ -70,6 +71,11 @@ class Notice(NamedTuple):
 
     text: str
     is_retry: bool = False
+    is_for_all: bool = False  # so the loader says it once, whichever of its workers finds it
+
+
+class Orders(list[Any]):
+    """Several in one message."""
 
 
 # The messages of every batch are plain tuples, which are quicker to make.

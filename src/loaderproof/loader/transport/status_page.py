@@ -9,18 +9,22 @@ import os
 import signal
 import time
 
-from loaderproof.linux import memfd
+from loaderproof.linux import memfd, signals
 
 # A worker's slots. It sets LISTENS once it handles our signals; the trainer sets DISMISSED.
 # It adds one to PAUSES before and after each wait for another try.
-TASK, POSITION, LISTENS, DISMISSED, AWAITS_DROPPED_THREAD, PAUSES = SLOTS = range(6)
-RESUMING, STARTING, IDLE = -3, -2, -1  # in place of a task's number
+TASK, POSITION, LISTENS, DISMISSED, AWAITS_DROPPED_THREAD, PAUSES = range(6)
+# How long a batch takes it. With fetch_threads: whether other samples than the one at POSITION may
+# be running, and the thread that has that one.
+USUAL_MICROSECONDS, CONCURRENT, THREAD = range(6, 9)
+SLOTS = range(9)
+IN_SEVERAL, RESUMING, STARTING, IDLE = -4, -3, -2, -1  # in place of a task's number
 WHOLE_BATCH = -1  # in place of a position: collating, sending, or inside __getitems__
 
 # On this signal a dismissed worker raises Dismissed, and any other checks what it is waiting for.
 POKE_SIGNAL = signal.SIGRTMIN + 12
 
-_SLOT_BYTES = 64  # a cache line for each worker
+_SLOT_BYTES = 128  # whole cache lines for each worker
 _DUMP_SIGNAL = signal.SIGRTMIN + 11
 _DUMP_SECONDS = 1.0
 _POLL_SECONDS = 0.02
@@ -81,7 +85,7 @@ class StatusPage:
         if self.file and self.of(worker)[LISTENS]:
             with contextlib.suppress(OSError):
                 self.file.truncate(self._size)
-                os.kill(pid, _DUMP_SIGNAL)
+                signals.send_to_thread(pid, self.of(worker)[THREAD] or pid, _DUMP_SIGNAL)
                 for _ in range(round(_DUMP_SECONDS / _POLL_SECONDS)):
                     time.sleep(_POLL_SECONDS)  # a dump has no mark at its end
                     last, dump = dump, os.pread(self.file.fileno(), _MAX_DUMP_BYTES, self._size)

@@ -8,19 +8,11 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from torch.utils.data import Subset
-
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Replacement
 from loaderproof.loader.transport.status_page import DISMISSED, POSITION, WHOLE_BATCH, Dismissed
 
 _MAX_CANDIDATES = 10
-
-
-def _fetches_in_bulk(dataset: Any) -> bool:
-    while type(dataset) is Subset:  # its __getitems__ only passes the call on
-        dataset = dataset.dataset
-    return bool(getattr(dataset, "__getitems__", None))
 
 
 def _plain(index: Any) -> Any:
@@ -30,16 +22,19 @@ def _plain(index: Any) -> Any:
 
 
 class Fetcher:
-    def __init__(self, job: Job, status: Any, collate: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, job: Job, status: Any, collate: Callable[[Any], Any], stand_in: Any = None
+    ) -> None:
+        """``stand_in`` is asked for the samples in place of the dataset."""
         self.replaced: list[Replacement] = []  # in the last batch
         # If the last batch failed: whether in the collate function, or else after which samples.
         self.is_collating = False
         self.made: list[Any] = []
-        self._job, self._dataset = job, job.dataset
+        self._job, self._dataset = job, job.dataset if stand_in is None else stand_in
         self._not_bad: tuple[type[Exception], ...] = ()  # errors for which nothing is substituted
         self._status = status
         self._collate = collate
-        self._in_bulk = job.batched and _fetches_in_bulk(job.dataset)
+        self._in_bulk = job.fetches_in_bulk
 
     def fetch(self, indices: Any, spares: Any = None, fatal: Sequence[int] = ()) -> Any:
         """``spares`` are another batch's indices; ``fatal``, positions that killed workers."""

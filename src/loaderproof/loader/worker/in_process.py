@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from loaderproof.loader import hints
 from loaderproof.loader.job import Job
 from loaderproof.loader.stats import Stats, record_notice, record_replacements
 from loaderproof.loader.transport import exceptions, status_page
@@ -53,6 +54,9 @@ class InProcessFetcher:
                 raise
             place = f"in the DataLoader{exceptions.describe_sample(error)}"
             raise exceptions.make_visible(error, place) from error
+        except Exception as error:
+            hints.add_to(error, self._job)
+            raise
         if replaced := self._fetcher.replaced:
             record_replacements(self._stats, replaced, self._job.options.replace_bad_samples)
         return batch

@@ -54,6 +54,7 @@ class _Worker:
             if job.init_fn is not None:
                 job.init_fn(worker_id)
             self.source: Source = source(job, self._producer, status, tries)
+            self.source.work_ahead(channel.peek, self._resume.suspects if self._resume else 0)
         except BaseException as error:
             if os.getpid() != pid:  # the sys.exit() of a process that worker_init_fn forked
                 raise

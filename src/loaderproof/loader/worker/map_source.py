@@ -12,14 +12,15 @@ import collections
 import functools
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from loaderproof.loader.job import Job
 from loaderproof.loader.transport import exceptions, messages
-from loaderproof.loader.transport.status_page import WHOLE_BATCH
+from loaderproof.loader.transport.status_page import USUAL_MICROSECONDS, WHOLE_BATCH
 from loaderproof.loader.worker import collating
 from loaderproof.loader.worker.budget import Budget
+from loaderproof.loader.worker.concurrent_samples import ConcurrentSamples
 from loaderproof.loader.worker.fetching import Fetcher
 from loaderproof.loader.worker.in_process import InProcessFetcher
 from loaderproof.loader.worker.producing import Producer
@@ -32,6 +33,7 @@ _CANARY, _FIRST_CANARY = CANARIES = "canary", "first canary"
 # The first batch can't show state that builds up in the dataset, so the second is one too.
 _FIRST_CANARIES = 2
 _BATCHES_PER_CANARY = 20
+_TIMED_BATCHES = 4  # the quickest of the last few canaries is taken for no straggler
 _QUICK_CANARY_SECONDS = 0.01  # about what starting a worker takes
 _MAX_REPLAY_SECONDS = 10.0
 _INEXACT = (
@@ -81,11 +83,17 @@ class MapSource(Source):
         producer.passes_on_stop = job.drop_in
         self._random = RandomState(job.dataset, job.collate_fn)
         self._retries, collate = bool(tries.kinds), collating.in_place_of(job.collate_fn)
+        self._concurrent = concurrent = None
+        if job.options.fetch_threads:
+            self._concurrent = concurrent = ConcurrentSamples(job, status, self._random, tries.tell)
+            collate = concurrent.watching(collate)
         self._fetcher = (
-            RetryingFetcher(job, status, collate, self._random, tries)
+            RetryingFetcher(job, status, collate, self._random, tries, concurrent)
             if self._retries
-            else Fetcher(job, status, collate)
+            else Fetcher(job, status, collate, concurrent)
         )
+        self._status = status
+        self._durations: collections.deque[float] = collections.deque(maxlen=_TIMED_BATCHES)
         self._batches = self._next_canary = 0
         self._searches = Budget(share=0.01, least_gap=0.25)
         self._unchecked: _Canary | None = None
@@ -99,7 +107,20 @@ class MapSource(Source):
     def _fetch_next(self, request: messages.Request) -> Any:
         """Straight after an answer, which has noted the generators."""
         spares = pickle.loads(request.spares) if request.spares else None
+        if self._concurrent:
+            fetch = functools.partial(self._fetcher.fetch, spares=spares, fatal=request.fatal)
+            return self._concurrent.fetch(pickle.loads(request.indices), fetch)
         return self._fetcher.fetch(pickle.loads(request.indices), spares, request.fatal)
+
+    def work_ahead(
+        self, waiting_orders: Callable[[], Iterable[messages.Order]], suspects: int
+    ) -> None:
+        if self._concurrent:
+            self._concurrent.waiting_orders, self._concurrent.suspects = waiting_orders, suspects
+
+    def close(self) -> None:
+        if self._concurrent:
+            self._concurrent.close()
 
     def answer(self, request: messages.Request) -> messages.Answer:
         self._batches += 1
@@ -114,6 +135,8 @@ class MapSource(Source):
         before, began = dict(self._random.latest), time.monotonic()
         kind, parcel, digest = self._producer.produce(self._fetch, request, digest=True)
         produced = time.monotonic()
+        self._durations.append(produced - began)
+        self._status[USUAL_MICROSECONDS] = int(1e6 * min(self._durations))
         self._random.search()  # a dataset may make its generators on first use
         changes = self._random.changes()
         if kind == messages.BATCH:

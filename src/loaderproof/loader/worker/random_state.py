@@ -117,6 +117,7 @@ class RandomState:
 
     def __init__(self, *roots: Any) -> None:
         self.latest: dict[str, bytes] = {}  # as of the last call of a method other than ``search``
+        self.times_set = 0  # so that a change that was no draw can be told
         self._roots = roots
         self._globals = {
             "random": _wrap_python(random.random.__self__),  # type: ignore[attr-defined]
@@ -159,12 +160,14 @@ class RandomState:
                 has_moved = True
             if differs or self.latest.get(name) != state:
                 self._fingerprints.pop(name, None)
+        self.times_set += has_moved
         self.note()
         return has_moved
 
     def restore(self, states: dict[str, bytes]) -> bool:
         """False if some of the generators were not found."""
         self.search()
+        self.times_set += 1
         self._fingerprints, self._unreported = {}, {}
         self.latest = {name: states[name] for name in states.keys() & self._generators.keys()}
         for name, state in self.latest.items():

@@ -110,5 +110,5 @@ def find(
             yield path, value
         elif not (avoid and avoid(type(value))):
             for name, member in _members(value, wanted):
-                if not issubclass(type(member), _ATOMS):
+                if not issubclass(type(member), _ATOMS) or issubclass(type(member), wanted):
                     queue.append((f"{path}.{name}", member))

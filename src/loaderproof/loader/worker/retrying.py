@@ -20,6 +20,7 @@ from loaderproof.loader.transport import exceptions, messages
 from loaderproof.loader.transport.status_page import POSITION, WHOLE_BATCH
 from loaderproof.loader.worker import holders
 from loaderproof.loader.worker.checksum import checksum
+from loaderproof.loader.worker.concurrent_samples import ConcurrentSamples
 from loaderproof.loader.worker.fetching import Fetcher
 from loaderproof.loader.worker.random_state import RandomState
 from loaderproof.loader.worker.tries import Tries
@@ -84,8 +85,10 @@ class RetryingFetcher(Fetcher):
         collate: Callable[[Any], Any],
         random: RandomState,
         tries: Tries,
+        concurrent: ConcurrentSamples | None = None,
     ) -> None:
-        super().__init__(job, status, collate)
+        super().__init__(job, status, collate, concurrent)
+        self._concurrent = concurrent
         self._random, self._tries = random, tries
         tries.failures.clear()  # those of worker_init_fn
         self._not_bad = tries.kinds
@@ -140,7 +143,7 @@ class RetryingFetcher(Fetcher):
         fatal: Sequence[int],
         failed: tuple[Exception, _Mark] | None = None,
     ) -> Any:
-        tries, dataset = self._tries, self._job.dataset
+        tries, dataset = self._tries, self._dataset
         self._dataset, self._not_bad = _Careful(dataset, self._attempt), ()
         try:
             while True:
@@ -188,10 +191,14 @@ class RetryingFetcher(Fetcher):
 
     def _wait(self, error: Exception, mark: _Mark, place: str | None, where: str) -> bool:
         """Go back and wait, or raise if no try is left. Returns whether anything was set back."""
+        if self._concurrent and self._has_hooks:  # what they have changed is about to be set back
+            self._concurrent.drop_batch()
         # The last failure keeps its draws, as a failure does without ``retry_on``.
         has_moved = self._tries.is_left(place) and self._go_back(mark)
         if not self._tries.wait(error, place, where):
             raise error
+        if self._concurrent:
+            self._concurrent.redo_failed(self._tries.covers)
         return has_moved
 
     def _attempt(self, get: Callable[[Any], Any], key: Any) -> Any:

@@ -1,7 +1,7 @@
 """The contract between the engine and a kind of dataset."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from loaderproof.loader.job import Job
@@ -35,6 +35,11 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def answer(self, request: messages.Request) -> messages.Answer: ...
+
+    def work_ahead(  # noqa: B027
+        self, waiting_orders: Callable[[], Iterable[messages.Order]], suspects: int
+    ) -> None:
+        """It may begin on waiting orders, once it has answered the first ``suspects`` requests."""
 
     def resume(self, resume: messages.Resume) -> messages.Ready:
         """Take on the state, before any request."""
