@@ -94,7 +94,7 @@ def test_log_resumes_after_a_full_disk(proc, inbox, tmp_path, caplog):
         helper.rlimit(resource.RLIMIT_FSIZE, (hard, hard))
     assert len(caplog.messages) == 1
     *_, torn, last = (list(log.read(path)))[: path.read_bytes()[:20_001].count(b"\n") + 2]
-    assert (torn, last.totals["processes"]) == (None, 1)
+    assert ("is cut off" in torn, last.totals["processes"]) == (True, 1)
 
 
 def test_enospc_is_named(proc, caplog):

@@ -89,7 +89,7 @@ def test_killing_the_monitor_leaves_nothing():
 def test_status_and_output_are_the_commands_and_a_summary_follows(script, status):
     done = run_python(*MONITOR, "--", "sh", "-c", f"cat; {script}", input="hello\n")
     assert (done.returncode, done.stdout) == (status, "hello\n")
-    assert "samples in" in done.stderr.splitlines()[0]
+    assert " sample" in done.stderr.splitlines()[0]
 
 
 def test_command_starts_with_the_signals_that_it_would_have_had():
@@ -135,7 +135,7 @@ def test_pid_is_watched_until_it_ends(tmp_path):
         command = [sys.executable, *MONITOR, "--pid", str(pid), "--log", tmp_path / "log"]
         monitor = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         assert monitor.stderr.readline().split()[:3] == ["PID", "ROLE", "NAME"]
-    assert "open_fds" in monitor.communicate(timeout=PATIENCE)[1]
+    assert "Descriptors: at most" in monitor.communicate(timeout=PATIENCE)[1]
     assert monitor.returncode == 0
     assert main(["monitor", "--read", str(tmp_path / "log")]) == 0
 
@@ -145,9 +145,9 @@ def test_log_that_is_cut_off_is_summed_up_and_drawn(tmp_path, capsys):
     path.write_text("\n".join(lines)[:-40], "utf-8-sig", newline="\r\n")
     assert main(["monitor", "--read", str(path), "--plot", str(tmp_path / "run.svg")]) == 0
     out, err = capsys.readouterr()
-    assert out.startswith(f"{len(lines) - 1} samples")
+    assert f": {len(lines) - 1} samples" in out
     assert "left out 1 " in err
-    assert "loader_wait_seconds" in (tmp_path / "run.svg").read_text()
+    assert "waiting for data" in (tmp_path / "run.svg").read_text()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ from loaderproof.cli.usage import Status, UsageError
 from loaderproof.linux.pidfd import ProcessHandle
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.linux.relay import Relay
-from loaderproof.monitor import log, tables
+from loaderproof.messages import counted
+from loaderproof.monitor import log, tables, telling
 from loaderproof.monitor.api import MAX_INTERVAL, MIN_INTERVAL, Monitor, Sample
 from loaderproof.monitor.fields import Reading
-from loaderproof.monitor.summary import Summary
+from loaderproof.monitor.runs import Run, Runs
 from loaderproof.report import files
 from loaderproof.report.footer import Footer
+from loaderproof.report.markup import printable
 
 _FRAME_LINES = 4  # of the live table, apart from its processes
 _MOST_PROCESSES = 10
+_MOST_COMPLAINTS = 3
 _POLL_SECONDS = 0.1
 
 
@@ -45,11 +48,12 @@ def register(commands: Any) -> None:
     )
     add = parser.add_argument
     add("--pid", type=usage.positive, help="watch this process until it ends, or until Ctrl+C")
-    add("--read", type=Path, metavar="LOG", help="sum up a log")
+    add("--read", type=Path, metavar="LOG", help="sum up each run in a log")
     add("--interval", type=_interval, default=1.0, metavar="SECONDS", help="(default 1)")
     add("--log", type=Path, metavar="FILE", help="append every sample, as JSON Lines")
     add("--plot", type=Path, metavar="FILE", help="draw the log at the end, as .png or .svg")
     add("--quiet", action="store_true", help="show no live table")
+    add("--verbose", action="store_true", help="add every field to the summary")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
 
@@ -70,25 +74,27 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
             log.open_to_append(arguments.log).close()
 
 
-def _readings(path: Path, summary: Summary) -> Iterator[Reading]:
-    damaged = 0
+def _readings(path: Path, runs: Runs) -> Iterator[tuple[Run, Reading]]:
+    damage: list[str] = []
+    count = 0
     try:
         for reading in log.read(path):
-            damaged += reading is None
-            if reading:
-                summary.add(reading)
-                yield reading
+            if isinstance(reading, str):
+                damage, count = [*damage, reading][:_MOST_COMPLAINTS], count + 1
+            else:
+                yield runs.add(reading), reading
     except log.LogError as error:
         raise UsageError(f"{path} {error}") from error
-    if summary.latest is None:
-        raise UsageError(f"{path} holds no sample of loaderproof's monitor")
-    if damaged:
-        print(f"{path}: left out {damaged} cut-off or damaged lines", file=sys.stderr)
+    if not runs.all:
+        cause = damage[0] if damage else "it is empty"
+        raise UsageError(f"{path} holds no sample of loaderproof's monitor: {cause}")
+    if damage:
+        causes = "; ".join([*damage, *["…"] * (count > len(damage))])
+        print(printable(f"{path}: left out {counted(count, 'line')}: {causes}"), file=sys.stderr)
 
 
-def _go_through(path: Path, plot: Path | None) -> Summary:
-    summary = Summary()
-    readings = _readings(path, summary)
+def _go_through(path: Path, plot: Path | None) -> list[Run]:
+    readings = _readings(path, runs := Runs())
     if plot:
         from loaderproof.monitor.plot import draw
 
@@ -97,7 +103,15 @@ def _go_through(path: Path, plot: Path | None) -> Summary:
             files.write_bytes(plot, picture)
     for _ in readings:
         pass
-    return summary
+    return runs.all
+
+
+def _summary(runs: Sequence[Run], *, verbose: bool) -> str:
+    parts = [f"The log holds {len(runs)} runs."] if len(runs) > 1 else []
+    for run in runs:
+        parts.append("\n".join(telling.tell(run)))
+        parts += ["\n".join(tables.of_summary(run.summary.figures()))] if verbose else []
+    return "\n\n".join(parts)
 
 
 @contextlib.contextmanager
@@ -121,7 +135,8 @@ def _watching(pid: int, arguments: argparse.Namespace, footer: Footer) -> Iterat
                 yield
         finally:
             footer.clear()
-        print(*tables.of_summary(monitor.summary()), sep="\n", file=sys.stderr)
+        if monitor._run:
+            print(_summary([monitor._run], verbose=arguments.verbose), file=sys.stderr)
         if arguments.plot and path:
             _go_through(path, arguments.plot)
 
@@ -166,6 +181,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("--log can't be used with --read")
     _check_outputs(arguments)
     if arguments.read:
-        print(*tables.of_summary(_go_through(arguments.read, arguments.plot).figures()), sep="\n")
+        print(_summary(_go_through(arguments.read, arguments.plot), verbose=arguments.verbose))
         return Status.HELD
     return _watch_command(command, arguments) if command else _watch_pid(arguments)

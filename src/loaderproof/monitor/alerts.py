@@ -17,6 +17,18 @@ _ONLY_RSS = (
     "PSS can't be read here, so memory_bytes is RSS, which counts a page that processes share "
     "once for each of them."
 )
+_LEAST_COPIED_BYTES, _LEAST_COPIED_SHARE = 256 << 20, 0.2
+
+
+def of_copying(copied: float | None, memory: float | None) -> str:
+    """Empty unless copies of forked pages are a large part of the memory."""
+    if not copied or copied < max(_LEAST_COPIED_BYTES, _LEAST_COPIED_SHARE * (memory or 0)):
+        return ""
+    return (
+        f"{size(copied)} of the growth is no leak: it is copies of pages that the job's processes "
+        "shared when they were forked. Reading a Python object writes to its page, so each worker "
+        "copies a dataset's large lists and dicts. Keep those in a NumPy array or an Arrow table."
+    )
 
 
 class Alerts:
@@ -36,6 +48,8 @@ class Alerts:
         totals = reading.totals
         if totals.get("memory_bytes_processes", 0) > 1 and not totals.get("pss_bytes_processes"):
             self.once("rss", _ONLY_RSS)
+        if copying := of_copying(totals.get("copied_bytes"), totals.get("memory_bytes")):
+            self.once("copying", copying)
         if count := totals.get("gpus_unreadable"):
             self.once("gpus", f"{count} of the GPUs can't be read, and the figures leave them out.")
         for row in reading.per_process:

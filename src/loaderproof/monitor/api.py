@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from loaderproof.monitor.background import Background
 from loaderproof.monitor.fields import Reading
 from loaderproof.monitor.helper import Settings
 from loaderproof.monitor.reader import Reader
+from loaderproof.monitor.runs import Run
 from loaderproof.monitor.summary import Summary
 
 if TYPE_CHECKING:
@@ -65,6 +67,7 @@ class Monitor:
         self._skip_unknown = skip_unknown
         self._reader = Reader(ProcFS(_PROC), self._pid)
         self._summary = Summary()
+        self._run: Run | None = None  # which the command tells of
         self._alerts = Alerts()
         self._background: Background | None = None
         self._locks: dict[tuple[int, str], threading.RLock] = {}
@@ -79,7 +82,8 @@ class Monitor:
 
     def _note(self, reading: Reading) -> None:
         with self._lock("summary"):
-            self._summary.add(reading)
+            self._run = self._run or Run(reading, self._summary)
+            self._run.add(reading)
         self._alerts.look_at(reading)
 
     def _deliver(self, reading: Reading) -> None:
@@ -120,7 +124,7 @@ class Monitor:
             raise RuntimeError("this Monitor is running already")
         file = None if self._log is None else logs.open_to_append(self._log)
         start_ticks, log_fd = self._reader.finder.start_ticks, file.fileno() if file else None
-        settings = Settings(self._pid, start_ticks, self._interval, _PROC, log_fd)
+        settings = Settings(self._pid, start_ticks, self._interval, _PROC, log_fd, time.time())
         self._background = Background(settings, file, self._alerts, self._deliver)
         self._background.start()
 

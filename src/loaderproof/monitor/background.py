@@ -136,8 +136,9 @@ class Background:
                 f"The monitor can't write to {name}: {line[1:].decode()}. It goes on sampling, "
                 "and the log resumes when it can be written again.",
             )
-        elif reading := log.decode(line):
-            self._on_reading(reading)
+        else:
+            with contextlib.suppress(log.DamagedLineError):  # from a helper that was killed
+                self._on_reading(log.decode(line))
 
     def _close(self) -> None:
         with self._lock:

@@ -13,7 +13,7 @@ OF_THE_TREE = (
     *("processes", "workers", "cpu_percent", "cpu_percent_processes"),
     *(name for summed in SUMMED for name in (summed, f"{summed}_processes")),
     *("pss_age_seconds", "fd_limit_percent", "loader_respawns", "loader_wait_seconds"),
-    *("loader_retries", "gpus_unreadable"),
+    *("loader_retries", "gpus_unreadable", "memory_bound", "copied_bytes"),
     *("cgroup_memory_bytes", "cgroup_memory_limit_bytes", "cgroup_oom_kills"),
     *("cgroup_cpu_limit_percent", "cgroup_throttled_seconds"),
     *("host_memory_bytes", "host_memory_limit_bytes", "dev_shm_bytes", "dev_shm_limit_bytes"),
@@ -24,6 +24,7 @@ COUNTERS = (
     *("loader_respawns", "loader_retries", "loader_wait_seconds"),
     *("cgroup_oom_kills", "cgroup_throttled_seconds"),
 )
+UPPER_BOUND, LOWER_BOUND = 1, -1  # of memory_bound, which is otherwise 0
 
 
 class Reading(NamedTuple):
@@ -33,3 +34,4 @@ class Reading(NamedTuple):
     pid: int
     totals: dict[str, int | float]
     per_process: list[dict[str, Any]]
+    run: float | None = None  # when its monitor was started; older logs don't say

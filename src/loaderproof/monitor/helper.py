@@ -17,7 +17,6 @@ from loaderproof.monitor.reader import HELPER_NAME, Reader
 
 LOG_FAILED = b"!"  # begins a line that holds the reason
 _FIRST_SECONDS = 0.1  # enough for a first figure for the CPU
-_PSS_SHARE = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Settings:
     interval: float
     proc: str
     log_fd: int | None
+    run: float  # when the monitor was started
 
 
 def _append(fd: int, line: bytes) -> bytes:
@@ -39,12 +39,12 @@ def _append(fd: int, line: bytes) -> bytes:
 
 def serve(settings: Settings, channel: socket.socket) -> None:
     """Send a sample at each interval, and a last one when the trainer hangs up."""
-    reader = Reader(ProcFS(settings.proc), settings.pid, settings.start_ticks, _PSS_SHARE)
+    reader = Reader(ProcFS(settings.proc), settings.pid, settings.start_ticks, is_rationed=True)
     guard, is_last = Guard(), False  # neither a slow disk nor a stuck trainer holds up the other
     due = time.monotonic() + min(settings.interval, _FIRST_SECONDS)
     while not is_last:
         is_last = sockets.wait_readable([channel], due - time.monotonic())
-        line = log.encode(reader.read())
+        line = log.encode(reader.read()._replace(run=settings.run))
         if settings.log_fd is not None:
             line += guard.run({0: functools.partial(_append, settings.log_fd, line)}).get(0, b"")
         guard.run({1: functools.partial(channel.sendall, line, socket.MSG_NOSIGNAL)})

@@ -41,15 +41,18 @@ def read_usage(proc: ProcFS, stat: Stat) -> Figures:
         numbers = [number for number in numbers if proc.link(f"{pid}/fd/{number}")] or None
     if numbers is not None:
         figures["open_fds"] = len(numbers)
-    if limit := _FD_LIMIT.search(proc.read(f"{pid}/limits") or b""):
-        figures["fd_limit"] = int(limit[1])
     return _if_still(proc, stat, figures)
 
 
-def read_pss(proc: ProcFS, stat: Stat) -> Figures:
-    """It is slow: the kernel walks all the process's pages for it."""
+def read_limit(proc: ProcFS, stat: Stat) -> Figures:
+    limit = None if stat.is_zombie else _FD_LIMIT.search(proc.read(f"{stat.pid}/limits") or b"")
+    return _if_still(proc, stat, {"fd_limit": int(limit[1])}) if limit else {}
+
+
+def read_memory(proc: ProcFS, stat: Stat) -> Figures:
+    """It is slow: the kernel walks all the process's pages. Empty for one that has ended."""
     if stat.is_zombie:
-        return {"pss_bytes": 0, "shared_bytes": 0}
+        return {}
     rollup = proc.fields(f"{stat.pid}/smaps_rollup")
     pss, shared, rss = rollup.get("Pss"), rollup.get("Pss_Shmem"), rollup.get("Rss")
     if pss is None or shared is None:  # before Linux 5.3, and in sandboxes
@@ -60,8 +63,13 @@ def read_pss(proc: ProcFS, stat: Stat) -> Figures:
             resident += int(size) if letter == b"R" else 0
         if any(sums):
             pss, shared, rss = sum(sums), sums[True], resident
+    figures: dict[str, int | None]
     # gVisor gives RSS under the name of PSS. On Linux the two differ if even one page is shared.
     if not pss or pss == rss:
-        return {}
-    figures = {"pss_bytes": pss, "shared_bytes": shared}
+        # Read again, since a process that is exiting has lost both.
+        figures = {"memory_bytes": proc.field(f"{stat.pid}/status", "VmRSS") or None}
+    else:
+        saved = max(rollup.get("Anonymous", 0) - rollup.get("Pss_Anon", pss), 0)
+        figures = {"memory_bytes": pss, "pss_bytes": pss, "shared_bytes": shared}
+        figures["saved_bytes"] = saved if "Pss_Anon" in rollup else 0
     return _if_still(proc, stat, {k: v * 1024 for k, v in figures.items() if v is not None})

@@ -14,12 +14,13 @@ from loaderproof.monitor.fields import Reading
 from loaderproof.monitor.finder import Finder
 from loaderproof.monitor.gpu import Gpus
 from loaderproof.monitor.guard import Guard
+from loaderproof.monitor.memory import MemoryMeter
 from loaderproof.monitor.process import Figures
 
 HELPER_NAME = "lp_monitor"  # processes of this name are left out of every tree
 
-_FROM_PSS = ("memory_bytes", "pss_bytes", "shared_bytes")
-_ALWAYS_AFFORDABLE_SECONDS = 0.002
+_RARELY_SECONDS = 30.0
+_WORKERS_AT_A_TIME = 8
 
 Row = dict[str, Any]
 
@@ -39,23 +40,25 @@ def _role(stat: Stat, root: Stat) -> str:
 
 
 class Reader:
-    """``pss_share`` is how much of one core may go into PSS, which takes 10 ms for each GB."""
+    """If it ``is_rationed``, what is slow to read or seldom changes is not read every time."""
 
     def __init__(
-        self, proc: ProcFS, pid: int, start_ticks: int | None = None, pss_share: float = 0
+        self, proc: ProcFS, pid: int, start_ticks: int | None = None, *, is_rationed: bool = False
     ) -> None:
         self._proc = proc
         self._pid = pid
-        self._pss_share = pss_share
+        self._is_rationed = is_rationed
         self._guard = Guard()
         self.finder = Finder(proc, self._guard, pid, start_ticks)
         self._gpus = Gpus(proc, self._guard)
         self._cpu = CpuMeter()
         self._cpu.update(self._tree()[0])
         self._counters: dict[int, tuple[float, ...]] = {}  # also of processes that have ended
-        self._pss: dict[tuple[int, int], Figures] = {}
-        self._pss_totals: Figures = {}
-        self._pss_taken = self._pss_due = 0.0
+        self._memory = MemoryMeter(is_rationed=is_rationed)
+        self._limits: dict[tuple[int, int], Figures] = {}
+        self._usages: dict[tuple[int, int], Figures] = {}
+        self._hidden: int | None = None
+        self._forget_at = 0.0  # those two
 
     def _tree(self) -> tuple[list[Stat], set[int]]:
         found = self.finder.find()
@@ -68,37 +71,34 @@ class Reader:
         jobs = {(read, s.identity): functools.partial(read, self._proc, s) for s in tree}
         return {identity: result for (_, identity), result in self._guard.run(jobs).items()}
 
+    def _usages_of(self, tree: list[Stat]) -> dict[tuple[int, int], Figures]:
+        """If it is rationed, a large pool's workers take turns at being read."""
+        workers = {s.identity for s in tree if process.is_worker(s) and not s.is_zombie}
+        oldest_first = [identity for identity in self._usages if identity in workers]
+        spared = oldest_first[_WORKERS_AT_A_TIME:] if self._is_rationed else []
+        self._usages = {identity: self._usages[identity] for identity in spared}
+        self._usages |= self._each(
+            process.read_usage, [s for s in tree if s.identity not in self._usages]
+        )
+        return self._usages
+
     def _rows(self, tree: list[Stat]) -> list[Row]:
-        usages = self._each(process.read_usage, tree)
+        usages = self._usages_of(tree)
+        self._limits |= self._each(
+            process.read_limit, [s for s in tree if s.identity not in self._limits]
+        )
         gpus = self._gpus.read({stat.pid for stat in tree})
         rows = []
         for stat in tree:
             row: Row = {"pid": stat.pid, "name": stat.name, "role": _role(stat, tree[0])}
-            row |= usages.get(stat.identity, {}) | gpus.get(stat.pid, {})
+            row |= usages.get(stat.identity, {}) | self._limits.get(stat.identity, {})
+            row |= gpus.get(stat.pid, {})
             if stat.identity in self._cpu.by_process:
                 row["cpu_percent"] = self._cpu.by_process[stat.identity]
             if stat.pid == os.getpid() and "threads" in row:
                 row["threads"] = max(row["threads"] - self._guard.threads, 1)
             rows.append(row)
         return rows
-
-    def _add_memory(self, tree: list[Stat], rows: list[Row]) -> Figures:
-        """PSS readings from different times don't add up, so read the whole tree or none of it."""
-        is_due = time.monotonic() >= self._pss_due
-        if is_due:
-            began = time.process_time()
-            self._pss, self._pss_taken = self._each(process.read_pss, tree), time.monotonic()
-            cost = time.process_time() - began
-            if self._pss_share and cost > _ALWAYS_AFFORDABLE_SECONDS:
-                self._pss_due = self._pss_taken + cost / self._pss_share
-        for stat, row in zip(tree, rows, strict=True):
-            row |= self._pss.get(stat.identity, {})
-            if kind := next((kind for kind in ("pss", "rss") if f"{kind}_bytes" in row), None):
-                row |= {"memory_bytes": row[f"{kind}_bytes"], "memory_kind": kind}
-        if is_due:
-            self._pss_totals = {k: v for name in _FROM_PSS for k, v in _total(name, rows).items()}
-        age = 0 if is_due else time.monotonic() - self._pss_taken
-        return self._pss_totals | {"pss_age_seconds": age}
 
     def _loader_totals(self, tree: list[Stat]) -> Figures:
         trainers = [stat for stat in tree if not process.is_worker(stat)]
@@ -118,12 +118,18 @@ class Reader:
         jobs: dict[Hashable, Callable[[], Any]] = {
             read: functools.partial(read, self._proc, self._pid) for read in surroundings.READERS
         }
-        jobs["hidden"] = functools.partial(self.finder.count_hidden, tree, helpers)
+        if self._hidden != 0:
+            jobs["hidden"] = functools.partial(self.finder.count_hidden, tree, helpers)
         found = self._guard.run(jobs)
+        self._hidden = found.pop("hidden", self._hidden)
         totals: Figures = {
-            "processes": len(tree) + found.pop("hidden", 0),
+            "processes": len(tree) + (self._hidden or 0),
             "workers": sum(row["role"] == "worker" for row in rows),
         }
+        for figures in (*found.values(), self._loader_totals(tree)):
+            totals |= figures
+        read = functools.partial(self._each, process.read_memory, tree)
+        totals |= self._memory.add_to(rows, tree, totals.get("host_memory_bytes", 0), read)
         for name in fields.SUMMED:
             totals |= _total(name, rows)
         if self._gpus.unreadable is not None:
@@ -131,11 +137,12 @@ class Reader:
         limited = [row for row in rows if row.get("fd_limit") and "open_fds" in row]
         if limited:
             totals["fd_limit_percent"] = max(100 * r["open_fds"] / r["fd_limit"] for r in limited)
-        for figures in (*found.values(), self._add_memory(tree, rows), self._loader_totals(tree)):
-            totals |= figures
         return totals
 
     def read(self) -> Reading:
+        if not self._is_rationed or time.monotonic() >= self._forget_at:
+            self._limits, self._hidden = {}, None
+            self._forget_at = time.monotonic() + _RARELY_SECONDS
         tree, helpers = self._tree()
         percent = self._cpu.update(tree)
         totals: Figures = {f"{name}_processes": 0 for name in ("cpu_percent", *fields.SUMMED)}

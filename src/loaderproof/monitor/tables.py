@@ -16,6 +16,7 @@ _COLUMNS = {
     "gpu_memory_bytes": "GPU MEM",
     "gpu_percent": "GPU",
 }
+_SIGNS = {fields.UPPER_BOUND: "<= ", fields.LOWER_BOUND: ">= "}
 _NOTES = {
     "cgroup": ("cgroup_memory_bytes", "cgroup_memory_limit_bytes"),
     "/dev/shm": ("dev_shm_bytes", "dev_shm_limit_bytes"),
@@ -53,6 +54,7 @@ def of_sample(
     count = f"of {totals.get('processes', '?')}"
     cells = {name: show(name, totals.get(name)) for name in names}
     with_pss, with_any = (totals.get(f"{kind}_bytes_processes", 0) for kind in ("pss", "memory"))
+    cells["memory_bytes"] = _SIGNS.get(totals.get("memory_bound", 0), "") + cells["memory_bytes"]
     if with_pss < with_any:
         cells["memory_bytes"] += " part RSS" if with_pss else " RSS"
     rows.append(["", "total", count, *cells.values()])
@@ -65,10 +67,11 @@ def of_sample(
 
 
 def of_summary(figures: Mapping[str, Any]) -> list[str]:
-    rows = [[f"{figures['samples']} samples in {figures['seconds']:.1f} s", "mean", "max", "total"]]
+    rows = [["", "mean", "max", "total"]]
     for name in summary.GAUGES:
         mean, peak = (figures.get(f"{name}_{part}") for part in ("mean", "max"))
         if peak is not None:
-            rows.append([name, show(name, mean), show(name, peak), ""])
+            sign = _SIGNS.get(figures["memory_bound"], "") if name == "memory_bytes" else ""
+            rows.append([name, show(name, mean), sign + show(name, peak), ""])
     counted = [name for name in fields.COUNTERS if figures.get(name) is not None]
     return _aligned([*rows, *([name, "", "", show(name, figures[name])] for name in counted)], 1)
