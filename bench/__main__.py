@@ -34,8 +34,9 @@ def _measure(rows: list[plan.Row], rounds: int, path: Path) -> Results:
     for number in range(rounds):
         for row in rows:
             earlier = results.readings.get(row.name, [])
-            # No target rests on a peer, and an empty reading says that it can't be taken here.
-            if (row.contender in plan.PEERS and number % 2) or {} in earlier:
+            is_minor = row.table == "speed" and row.contender in plan.PEERS[1:]  # for no target
+            # An empty reading says that it can't be taken here.
+            if ((is_minor or row.is_steady) and earlier) or {} in earlier:
                 continue
             print(f"round {number + 1} of {rounds}: {row.name}", file=sys.stderr)
             results.readings[row.name] = [*earlier, readings.take(row.experiment)]
@@ -46,7 +47,7 @@ def _measure(rows: list[plan.Row], rounds: int, path: Path) -> Results:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--only", action="append", metavar="GLOB", help="of TABLE/CASE/CONTENDER")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.5, help="that a speed is timed for")
     parser.add_argument("--out", type=Path, default=Path("out/bench"), metavar="DIR")
     parser.add_argument("--show", type=Path, metavar="FILE", help="use saved results")

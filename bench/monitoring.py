@@ -18,11 +18,12 @@ from collections.abc import Iterator
 import psutil
 import torch
 
+from bench import usage
 from bench.readings import Figures
 from bench.workloads import WORKLOADS
 from loaderproof import DataLoader, Monitor
 
-_TURNS = 3
+_TURNS, _TIMES_AS_LONG = 2, 2
 _GAP_SECONDS = 30e-6
 _STEP_SECONDS = 0.01
 # The sleepers end when their input does. Their parent is no descendant of ours once it is orphaned.
@@ -63,7 +64,16 @@ def _train(batches: Iterator[object], seconds: float) -> tuple[float, float]:
 
 def _helper_cpu_seconds() -> float:
     (helper,) = (child for child in psutil.Process().children() if child.name() == "lp_monitor")
-    return float(sum(helper.cpu_times()[:2]))
+    return usage.cpu_seconds_of(helper)
+
+
+def _steady_cost(monitor: Monitor, batches: Iterator[object], seconds: float) -> float:
+    """The helper's share of a core, once its first samples are behind it."""
+    while monitor.summary()["samples"] < 2:
+        _train(batches, 0.1)
+    before = _helper_cpu_seconds()
+    _train(batches, seconds)
+    return (_helper_cpu_seconds() - before) / seconds
 
 
 def measure(seconds: float, workers: int, ballast_gb: float, bystanders: int) -> Figures:
@@ -75,12 +85,14 @@ def measure(seconds: float, workers: int, ballast_gb: float, bystanders: int) ->
         batches = iter(DataLoader(tiny.dataset(), tiny.batch_size, num_workers=workers))
         for _ in range(8 * workers):
             next(batches)
-        for _ in range(_TURNS):
+        for turn in range(_TURNS):
             alone.append(_train(batches, span))
             # Its start and its first pass over the memory count too, far more than in a real run.
             with Monitor(log=os.path.join(folder, "log")) as monitor:
                 watched.append(_train(batches, span))
                 costs.append(_helper_cpu_seconds())
+                if turn == _TURNS - 1:
+                    later = _steady_cost(monitor, batches, _TIMES_AS_LONG * span)
             if monitor.summary()["workers_max"] != workers:
                 raise RuntimeError(f"the monitor did not see the workers: {monitor.summary()}")
         del batches, ballast
@@ -94,4 +106,5 @@ def measure(seconds: float, workers: int, ballast_gb: float, bystanders: int) ->
         "% of the loop's time lost": 100 * (watched_lost - lost),
         "speed / unwatched": watched_speed / speed,
         "helper's CPU % of a core": 100 * statistics.fmean(costs) / span,
+        "the same, once it has started": 100 * later,
     }

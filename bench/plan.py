@@ -1,6 +1,7 @@
 """What is measured. A table has a row for each experiment, and its figures as columns."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 from bench.readings import Experiment
@@ -13,6 +14,11 @@ HEADLINES = {
     "tiny": "8 × 16 floats and a label",
     "jpeg": "64 JPEGs, decoded and resized",
 }
+WAITING = {
+    "latency": "20 ms for each sample; fetch_threads=32",
+    "stragglers": "4 ms, and 1 sample in 100 takes 400 ms",
+}
+REMOTE_PEERS = ("torchdata threads", "SPDL threads", "Grain")
 OTHERS = (
     "sliced-tokens",
     "ragged",
@@ -39,6 +45,7 @@ class Row:
     case: str
     contender: str
     experiment: Experiment
+    is_steady: bool = False  # it hardly depends on the machine's speed, so one reading is enough
 
     @property
     def name(self) -> str:
@@ -62,6 +69,12 @@ def rows(seconds: float) -> list[Row]:
             _row(table, case, c, function, contender=c, **arguments) for c in (TORCH, OURS)
         )
 
+    for name in WAITING:
+        for who in (TORCH, OURS, LIMIT):
+            row = _row("waiting", name, who, f"waiting:{name}", contender=who)
+            found.append(dataclasses.replace(row, is_steady=True))
+    for who in (TORCH, OURS, *REMOTE_PEERS):
+        found.append(_row("remote", "jpeg", who, "remote:measure", contender=who, seconds=seconds))
     for name in HEADLINES:
         for who in (TORCH, OURS):
             speed("speed", name, name, who)
@@ -80,6 +93,9 @@ def rows(seconds: float) -> list[Row]:
         case = f"{name}, batch {batch}"
         found.append(_row("kill", case, OURS, "killing:measure", workload=name, batch=batch))
     found.append(_row("growth", "varied", OURS, "endurance:measure", contender=OURS, batches=400))
+    for holder, who in itertools.product(("list", "array"), (TORCH, OURS)):
+        row = _row("copying", holder, who, "copying:measure", contender=who, holder=holder)
+        found.append(dataclasses.replace(row, is_steady=True))
     found.append(_row("harness", "one kill", OURS, "trials:measure", scenario="kill/worker-idle"))
     for case, (workers, size, bystanders) in MONITORED.items():
         scene = {"workers": workers, "ballast_gb": size, "bystanders": bystanders}

@@ -9,6 +9,9 @@ from bench.results import Results
 from loaderproof.report import markup
 
 _TITLES = {
+    "waiting": "Samples that wait",
+    "remote": "JPEGs over HTTP",
+    "copying": "Ten million strings",
     "speed": "Speed",
     "others": "Other workloads",
     "workers": "Number of workers",

@@ -8,6 +8,14 @@ from bench.plan import LIMIT, OURS, TORCH
 from bench.results import Results
 
 _SPEED_UPS = {"images": 6, "tokens": 10, "tiny": 10}
+_SHARES_OF_THE_LIMIT = {
+    "waiting/latency": 0.7,
+    "waiting/stragglers": 0.8,
+    "speed/images": 0.8,
+    "speed/tokens": 0.6,
+    "speed/tiny": 0.4,
+    "speed/jpeg": 0.9,
+}
 _FLAT = 1.1  # what counts as "no growth"
 
 
@@ -36,13 +44,20 @@ def _all(results: Results) -> Iterator[Target]:
 
     for name, least in _SPEED_UPS.items():
         yield Target(f"{name}: speed / torch's", beside(f"speed/{name}", "batches/s"), least)
-    yield Target("jpeg: speed / the limit", beside("speed/jpeg", "batches/s", LIMIT), 0.85)
+    for case, least in _SHARES_OF_THE_LIMIT.items():
+        name = case.partition("/")[2]
+        yield Target(f"{name}: speed / the limit", beside(case, "batches/s", LIMIT), least)
+    for name in ("tokens", "tiny"):
+        alone = beside(f"speed/{name}", "batches/s", "num_workers=0")
+        yield Target(f"{name}: speed / that with no workers", alone, 1)
+    peers = [beside("remote/jpeg", "batches/s", peer) for peer in plan.REMOTE_PEERS]
+    yield Target("JPEGs over HTTP: speed / the best peer's", _extreme(min, peers), 1)
     others = [f"others/{name}" for name in plan.OTHERS]
     speeds = [beside(case, "batches/s") for case in others]
     yield Target("the slowest other workload: speed / torch's", _extreme(min, speeds), 1)
     cases = [*(f"speed/{name}" for name in plan.HEADLINES), *others]
     memory = _extreme(max, [beside(case, "peak PSS MB") for case in cases])
-    yield Target("the worst workload: peak PSS / torch's", memory, at_most=1.25)
+    yield Target("the worst workload: peak PSS / torch's", memory, at_most=1.1)
 
     row = f"growth/varied/{OURS}"
     for name in ("PSS MB", "descriptors", "maps"):
@@ -71,6 +86,8 @@ def _all(results: Results) -> Iterator[Target]:
     for case in plan.MONITORED:
         lost = results.median(f"monitor/{case}/{OURS}", "% of the loop's time lost")
         yield Target(f"monitor, {case}: % of a loop's time lost", lost, at_most=1)
+        later = results.median(f"monitor/{case}/{OURS}", "the same, once it has started")
+        yield Target(f"monitor, {case}: % of a core, once started", later, at_most=1)
     yield Target("training with pin_memory: speed / torch's", beside("gpu/images", "steps/s"), 1)
 
 

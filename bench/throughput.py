@@ -4,7 +4,7 @@ import concurrent.futures
 import itertools
 import multiprocessing
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -39,12 +39,17 @@ def _consumer(batches: Iterator[Any]) -> Callable[[], None]:
 
 
 def measure(workload: str, contender: str, seconds: float, workers: int = 2) -> Figures:
-    step = _consumer(iter(CONTENDERS[contender](WORKLOADS[workload], workers)))
+    return of_loader(CONTENDERS[contender](WORKLOADS[workload], workers), seconds, workers)
+
+
+def of_loader(loader: Iterable[Any], seconds: float, workers: int, least: int = 8) -> Figures:
+    """It times at least so many batches of each worker."""
+    step = _consumer(iter(loader))
     _repeat(step, 0, workers, workers)
-    _repeat(step, seconds * _WARM_UP_SHARE, 4 * workers, workers)
+    _repeat(step, seconds * _WARM_UP_SHARE, least // 2 * workers, workers)
     tree_cpu = usage.cpu_seconds()
     cpu, began = time.process_time(), time.perf_counter()
-    count = _repeat(step, seconds, 8 * workers, workers)
+    count = _repeat(step, seconds, least * workers, workers)
     elapsed, cpu = time.perf_counter() - began, time.process_time() - cpu
     return {
         "batches/s": count / elapsed,

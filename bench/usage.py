@@ -24,7 +24,7 @@ def _total(root: int | None, measure: Callable[[psutil.Process], float]) -> floa
     return total
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
+def cpu_seconds_of(process: psutil.Process) -> float:
     clock = ctypes.c_int()  # in nanoseconds, where /proc counts hundredths
     if _libc.clock_getcpuclockid(process.pid, ctypes.byref(clock)):
         raise ProcessLookupError
@@ -32,7 +32,7 @@ def _cpu_seconds(process: psutil.Process) -> float:
 
 
 def cpu_seconds() -> float:
-    return _total(None, _cpu_seconds)
+    return _total(None, cpu_seconds_of)
 
 
 def pss_mb(root: int | None = None) -> float:

@@ -90,27 +90,30 @@ class Sentences(Table):
         return self._texts[index % 4096]
 
 
+def decode(file: bytes) -> Any:
+    from PIL import Image
+
+    pixels = np.asarray(Image.open(io.BytesIO(file)).resize((224, 224), Image.Resampling.BILINEAR))
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), dtype=np.float32)
+    planes /= 255
+    return planes
+
+
 class Jpegs(Table):
     """Pictures of 500 x 375, decoded and resized to 3 x 224 x 224 floats."""
 
     def __init__(self, convert: Convert) -> None:
         from PIL import Image
 
-        self._convert, self._files, generator = convert, [], _generator()
+        self._convert, self.files, generator = convert, [], _generator()
         for _ in range(32):
             coarse = Image.fromarray(generator.integers(256, size=(47, 63, 3), dtype=np.uint8))
             file = io.BytesIO()
             coarse.resize((500, 375), Image.Resampling.BICUBIC).save(file, "JPEG", quality=90)
-            self._files.append(file.getvalue())
+            self.files.append(file.getvalue())
 
     def __getitem__(self, index: int) -> Any:
-        from PIL import Image
-
-        picture = Image.open(io.BytesIO(self._files[index % len(self._files)]))
-        pixels = np.asarray(picture.resize((224, 224), Image.Resampling.BILINEAR))
-        planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), dtype=np.float32)
-        planes /= 255
-        return self._convert(planes), index % 10
+        return self._convert(decode(self.files[index % len(self.files)])), index % 10
 
 
 class Streamed(IterableDataset[Any]):
