@@ -23,7 +23,7 @@ class Grade(enum.Enum):
     RECOVERED = "recovered"
     SLOW = "recovered late"
     ERROR = "clean error"
-    UNTIDY = "untidy"  # alarming output, or temporary files left
+    UNTIDY = "untidy"  # alarming output, or temporary files or zombies left
     FAILED = "failed"
     EXCUSED = "not its doing"
     UNKNOWN = "unknown"
@@ -49,7 +49,7 @@ _GRADES = {
 
 
 def _grade_of(finding: Finding) -> Grade:
-    is_litter = (finding.outcome, finding.kind) == (Outcome.LEAK, "temp files")
+    is_litter = finding.outcome is Outcome.LEAK and finding.kind in ("temp files", "zombies")
     return Grade.UNTIDY if is_litter else _GRADES.get(finding.outcome, Grade.FAILED)
 
 
@@ -86,6 +86,8 @@ class Cell:
     def grade(self) -> Grade:
         if self.reading and self.reading.excuses:
             return Grade.EXCUSED
+        if self.reading and self.reading.is_minor:
+            return Grade.UNTIDY
         return _grade_of(self.finding) if self.finding else Grade.RECOVERED
 
     @property

@@ -48,7 +48,7 @@ def test_grades(tmp_path, plain, findings, grade):
 def test_page_links_every_cell_keeps_text_as_text_and_owns_up(tmp_path):
     save(tmp_path, "loaderproof", "kill/worker-idle", ERROR)
     save(tmp_path, "torch", "kill/worker-idle")
-    save(tmp_path, "torch", "kill/worker-starting", dataclasses.replace(LEAK, kind="threads"))
+    save(tmp_path, "torch", "data/views-kept", dataclasses.replace(LEAK, kind="threads"))
     assert (
         main(["--page-only", "--out", str(tmp_path)]) == 1
     )  # for the failure that nobody has read

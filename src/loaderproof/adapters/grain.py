@@ -36,7 +36,7 @@ class GrainLoader:
         self.workers = grain.MultiprocessingOptions(
             num_workers=num_workers, per_worker_buffer_size=prefetch_factor
         )
-        self.init: Any = worker_init_fn and (lambda index, count: worker_init_fn(index))
+        self.init = (lambda index, count: worker_init_fn(index)) if worker_init_fn else None
         self.epoch, self.saved = -1, None
 
     def __iter__(self) -> Iterator[Any]:

@@ -3,6 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+from loaderproof import adapters
+
 
 @dataclasses.dataclass(frozen=True)
 class Release:
@@ -74,7 +76,7 @@ _ABORT = (
     r"at interpreter shutdown.*died of SIGABRT"
 )
 
-BUGS = (
+_OF_TORCH = (
     Bug(
         "eintr",
         "A signal makes the DataLoader raise EINTR (pytorch#4220)",
@@ -165,5 +167,100 @@ BUGS = (
                 ours="loaderproof:Monitor",
             ),
         ),
+    ),
+)
+
+
+def _of(loader: str, name: str, title: str, fault: str, signature: str, link: str = "") -> Bug:
+    """A defect that another maker's loader has today."""
+    script, package = f"{loader}_{name.replace('-', '_')}.py", adapters.BUILT_IN[loader].package
+    experiment = Experiment(
+        script, fault, signature, alive_today=True, package=package, ours="", cold=True
+    )
+    return Bug(f"{loader}-{name}", title, (experiment,), loader, link)
+
+
+_HANG_IN = r"Timeout \(.*{}"
+_ORPHANS = "Workers are still there"
+BUGS = (
+    *_OF_TORCH,
+    _of(
+        "nodes",
+        "dead-worker",
+        "torchdata.nodes waits for ever for a worker that has died",
+        "a worker is killed",
+        _HANG_IN.format(r"nodes/map\.py"),
+    ),
+    _of(
+        "nodes",
+        "dead-thread",
+        "torchdata.nodes waits for ever if a result can't be received",
+        "batches are kept until the descriptors run out",
+        r"Exception in thread.*_sort_worker.*Timeout \(",
+    ),
+    _of(
+        "nodes",
+        "lost-batch",
+        "After a break, torchdata.nodes loses a part of the next epoch",
+        "the loop is left during one slow read",
+        "The second epoch ended without",
+    ),
+    _of(
+        "nodes",
+        "orphans",
+        "The workers of torchdata.nodes outlive a killed trainer",
+        "the trainer is killed",
+        _ORPHANS,
+    ),
+    _of(
+        "grain",
+        "half-message",
+        "Grain waits for ever if a worker dies in a write",
+        "a worker is killed while it is blocked in a write",
+        _HANG_IN.format("in _recv"),
+    ),
+    _of(
+        "grain",
+        "lost-batch",
+        "Grain skips an element that can't be pickled",
+        "one element holds a lock",
+        r"The epoch ended without an error, and without \[5\]",
+    ),
+    _of(
+        "grain",
+        "orphans",
+        "Grain's workers outlive a killed trainer",
+        "the trainer is killed",
+        _ORPHANS,
+    ),
+    _of(
+        "monai",
+        "short-epoch",
+        "MONAI's ThreadDataLoader ends the epoch at an error, and raises nothing",
+        "a sample raises",
+        "The epoch ended without an error",
+    ),
+    _of(
+        "webdataset",
+        "cut-shard",
+        "WebDataset takes a shard that is cut in a header for a whole one",
+        "a shard is truncated",
+        "The epoch ended without an error",
+    ),
+    _of(
+        "datasets",
+        "short-epochs",
+        "After a resume, each later epoch of a Hugging Face stream is short",
+        "persistent workers are resumed in mid-epoch",
+        "The next epoch ended without an error",
+        "https://github.com/huggingface/datasets/issues/7447",
+    ),
+    _of(
+        "streaming",
+        "leak",
+        "Each dropped StreamingDataset keeps its descriptors",
+        "ten datasets are made and dropped",
+        r"have left \d+ descriptors open",
+        "https://github.com/mosaicml/streaming/issues/457",
     ),
 )

@@ -44,7 +44,7 @@ class Row:
 
 def _output(history: History) -> str:
     troubles = history.of(events.Stall, events.Leak, events.Missed)
-    notes = [f"[{failure.describe(event)}]" for event in troubles]
+    notes = [f"[{failure.describe(event, failure.worker_names(history))}]" for event in troubles]
     return "\n".join([history.stderr.rstrip(), *notes])
 
 
