@@ -70,3 +70,9 @@ def quick_interpreters(monkeypatch):
 def namespaces():
     if reason := _why_no_namespaces():
         pytest.skip(f"needs pid and mount namespaces ({reason})")
+
+
+@pytest.fixture(autouse=True)
+def _no_spare_results(monkeypatch):
+    """A check that fails with no --out would leave its page in TMPDIR."""
+    monkeypatch.setattr("loaderproof.cli.gating._spare_folder", lambda: None)

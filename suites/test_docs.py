@@ -34,6 +34,7 @@ def Loader(*args, **kwargs):
     return loaderproof.DataLoader(*args, **kwargs)
 """
 FIRST_SCENARIOS = '"kill/worker-starting" = "recovered"\n"signal/job-stopped" = "recovered"\n'
+PREAMBLE = 'import multiprocessing; multiprocessing.set_start_method("fork"); dataset = range(256)'
 TRAINING = "import time\ntime.sleep(0.3)\n"
 
 
@@ -77,7 +78,7 @@ def test_python(page, project):
     if not importlib.util.find_spec("lightning"):
         scripts = [text for text in scripts if "lightning" not in text]
     if scripts:
-        done = run_python("-c", "\n".join(["dataset = range(256)", *scripts]), cwd=".")
+        done = run_python("-c", "\n".join([PREAMBLE, *scripts]), cwd=".")
         assert done.returncode == 0, done.stderr
     for text in (text for text in blocks(page, "python") if "def test_" in text):
         Path("test_it.py").write_text(text)
@@ -115,6 +116,8 @@ def test_shell(page, project, monkeypatch):
             part in " ".join(words[1:]) + " " for part in ONLY_PARSED
         ):
             assert isinstance(cli._parser().parse_args(words[1:]), argparse.Namespace)
+        elif words[0] == "python":
+            assert (ROOT / words[1]).exists()
         elif words[0] != "pip":
             assert run_command(words) in statuses_of(line), line
 

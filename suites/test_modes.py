@@ -13,6 +13,7 @@ def test_iterable_dataset(fault_trial):
 
 
 @pytest.mark.loaderproof(loader="fixtures.modes:spawning", only=SPAWNED, require="recovery")
+@pytest.mark.costly
 def test_spawn(fault_trial):
     fault_trial.check()
 

@@ -52,6 +52,7 @@ def test_gate_is_red_only_for_what_got_worse(tmp_path, monkeypatch, capsys):
     assert "the baseline does not list it" in capsys.readouterr().out
 
 
+@pytest.mark.costly
 def test_bare_marker_is_the_same_gate_and_shards(pytester):
     pytest.importorskip("xdist", reason="pytest-xdist is not installed")
     only = TABLE.replace('only = ["data/two-epochs", "kill/worker-in-sample"]', "")
@@ -75,6 +76,7 @@ def test_bare_marker_is_the_same_gate_and_shards(pytester):
 
 
 @IN_A_CONTAINER
+@pytest.mark.costly
 def test_in_a_container_doctor_says_what_is_lacking():
     done = run_python("-m", "fixtures.container", "doctor")
     assert done.returncode == 3, done.stderr
@@ -86,6 +88,7 @@ def test_in_a_container_doctor_says_what_is_lacking():
 
 
 @IN_A_CONTAINER
+@pytest.mark.costly
 def test_in_a_container_the_rest_runs_and_the_gate_exits_3():
     only = ["--only", "proc/gone", "--only", "kill/worker-idle"]
     baseline = ["--baseline", "ci/baselines/loaderproof.toml"]

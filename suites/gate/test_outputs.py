@@ -100,16 +100,26 @@ def test_each_process_has_a_lane_and_the_fault_is_on_its_victims(runner):
     (scenario,) = scenarios.select(["kill/worker-idle"], ["loader"])
     ours = dataclasses.replace(trials.SUBJECT, name="loaderproof:DataLoader")
     history = runner.run_trial(ours, scenario, 0).history
-    by_label = {lane.label.split(" (")[0]: lane for lane in lanes.chart(history).lanes}
-    assert {f"worker {event.pid}" for event in history.of(events.WorkerStarted)} < by_label.keys()
-    (victim,) = history.of(events.Fault)[0].victims
-    marked = [label for label, lane in by_label.items() if lane.is_eventful]
-    assert marked == ["harness", f"worker {victim}"]
-    assert by_label[f"worker {victim}"].end < by_label[f"trainer {history.lives[0].pid}"].end
+    drawn = lanes.chart(history).lanes
+    workers = {lane.label.partition(" (")[0] for lane in drawn if "worker" in lane.label[:6]}
+    assert workers == {"worker 0", "worker 1"}
+    (pid,) = history.of(events.Fault)[0].victims
+    harness, victim = (lane for lane in drawn if lane.is_eventful)
+    assert (harness.label, victim.label) == ("harness", f"worker 0 (pid {pid})")
+    assert f"FAULT: SIGKILL to {victim.label}" in "".join(m.title for m in victim.marks.values())
+    assert victim.end < drawn[1].end
+
+
+def test_imports_and_a_hang_leave_room_for_what_happened_between():
+    batches = [events.Batch(pid=2, time=9 + n / 100) for n in range(20)]
+    chart = lanes.chart(History((*batches, events.Fault(time=9.2), events.Stall(time=34.2))))
+    places = [mark.position for mark in chart.lanes[1].marks.values()]
+    assert max(places) - min(places) > 60
+    assert [text for *_, text in chart.cuts] == ["9.0 s, drawn shorter", "25.0 s, drawn shorter"]
 
 
 def test_crowd_of_processes_leaves_room_for_the_one_that_was_hit():
     crowd = (events.WorkerStarted(pid=pid) for pid in range(3, 500))
     chart = lanes.chart(History((*crowd, events.Fault(victims=(400,)))))
-    assert "worker 400" in [lane.label for lane in chart.lanes]
+    assert "worker (pid 400)" in [lane.label for lane in chart.lanes]
     assert (len(chart.lanes), chart.left_out) == (16, 482)

@@ -158,7 +158,7 @@ def installed_example(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("installed_example", "shared_zygote")
 def test_another_package_adds_a_name_that_settings_can_use(capsys):
-    only = ["resource/sample-raises", "stream/two-epochs"]
+    only = ["storage/read-error-once", "stream/two-epochs"]
     Path("pyproject.toml").write_text(f'[tool.loaderproof]\nloader = "pooled"\nonly = {only}\n')
     assert main(["check"]) == 0
     assert "pooled: 1 held, 0 failed, 0 unknown, 1 not applicable" in capsys.readouterr().out

@@ -72,7 +72,7 @@ def test_module_in_the_working_folder_is_found_and_shadows_nothing(tmp_path):
 
 def test_hang_shows_timeline_stacks_and_a_replay_that_works(capsys, tmp_path):
     arguments = ["--loader", BROKEN + "waits_for_busy_workers", "--only", "*/break-on-*"]
-    assert main(["check", *arguments, "--seed", "7", "--out", str(tmp_path)]) == 1
+    assert main(["check", *arguments, "--seed", "7", "--verbose", "--out", str(tmp_path)]) == 1
     out = capsys.readouterr().out
     for expected in ("FAULT: a sample blocks", "/loaderproof/loader/", "in __getitem__"):
         assert expected in out
@@ -102,6 +102,7 @@ def test_not_applicable_is_no_pass_and_leaves_the_status_alone(capsys):
     assert "0 held, 0 failed, 0 unknown, 1 not applicable" in capsys.readouterr().out
 
 
+@pytest.mark.costly
 def test_unknown_exits_3_unless_something_failed(monkeypatch):
     monkeypatch.setattr(gating, "Runner", lambda: Runner(namespaces=False))
     assert main(["check", "--only", "proc/gone"]) == 3

@@ -15,6 +15,7 @@ from loaderproof.faults.waits import pause
 from loaderproof.harness import slots
 from loaderproof.harness.limits import GIB, Limits
 from loaderproof.harness.runner import Runner
+from loaderproof.harness.spec import Script
 from loaderproof.linux import memory, openmp
 from loaderproof.linux.procfs import ProcFS
 from loaderproof.model import events
@@ -112,7 +113,7 @@ def test_trial_that_only_waits_makes_room_for_the_next(monkeypatch):
     monkeypatch.setattr("loaderproof.harness.runner.Launcher", lambda namespaces: launcher)
     monkeypatch.setattr(memory, "free_bytes", lambda _: 8 * GIB)
     runner = Runner()
-    assert sorted(runner.run_scripts([None] * 3, jobs=2)) == [0, 1, 2]
+    assert sorted(runner.run_scripts([Script("any.py", (), ())] * 3, jobs=2)) == [0, 1, 2]
     assert slots.Slots(jobs=1).threads == 1
 
 

@@ -63,7 +63,7 @@ def test_issue_follows_the_projects_template_below_a_place_for_own_words(
     assert "your own words" in before
     headings = re.findall(r"(?m)^### (.*)", generated)
     assert (headings[0], headings[-1]) == (first, last)
-    assert "the first error: OSError: path too long" in generated
+    assert "The first error is OSError: path too long" in generated
     assert (generated.count("Traceback"), "in 1 of 2 runs" in generated) == (1, True)
 
 

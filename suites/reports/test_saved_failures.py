@@ -132,6 +132,7 @@ def test_replay_fails_again_and_holds_once_the_loader_is_fixed(tmp_path, capsys)
     assert "saved: clean error\nnow:   recovered" in capsys.readouterr().out
 
 
+@pytest.mark.costly
 def test_report_states_the_rate_that_it_measured_and_spares_edits(tmp_path, capsys):
     arguments = ["report", with_subject(tmp_path, BROKEN), "--out", str(tmp_path), "--trials", "1"]
     assert main(arguments) == 0

@@ -104,7 +104,8 @@ def test_every_scenario_gives_a_short_sound_script_with_no_import_of_ours(tmp_pa
         modules = {name.partition(".")[0] for name in names}
         assert modules - sys.stdlib_module_names <= {"torch", "numpy", "theirs"}, scenario.name
         if not scenario.schedule.workload.dataset.habits:  # whose source a script carries
-            assert len(list(filter(None, text.splitlines()))) <= 500, scenario.name
+            assert len(list(filter(None, text.splitlines()))) <= 530, scenario.name
+    pytest.importorskip("ruff")
     linted = run_python(
         "-m",
         "ruff",
@@ -119,6 +120,7 @@ def test_every_scenario_gives_a_short_sound_script_with_no_import_of_ours(tmp_pa
 
 
 @pytest.mark.usefixtures("shared_zygote", "namespaces")
+@pytest.mark.costly
 def test_scripts_show_every_kind_of_failure_and_are_quiet_about_ours(tmp_path):
     """All in one, so that the waits for hangs and leaks overlap."""
     runner = Runner()
@@ -179,7 +181,7 @@ def test_script_hits_the_worker_that_the_trial_hit(runner, tmp_path, seed):
         "tell(WorkerStarted()); os.write(2, b'%d is %d\\n' % (os.getpid(), worker_id))",
     )
     output = run_warm(runner, tmp_path / "repro.py", text).stderr
-    victim = re.search(r"SIGKILL to worker (\d+)", output)[1]
+    victim = re.search(r"SIGKILL to worker \(pid (\d+)", output)[1]
     assert f"{victim} is {place}\n" in output
     assert place == seed
 

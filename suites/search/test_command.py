@@ -96,6 +96,7 @@ def test_loader_that_never_calls_torchs_constructor_is_found(runner):
     assert len(runner.launch(spec).of(events.Batch)) == 3
 
 
+@pytest.mark.costly
 def test_torchrun_with_two_ranks_that_are_not_seeded(capsys):
     hardened = [sys.executable, "-m", "loaderproof", "run", "--"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]

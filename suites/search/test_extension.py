@@ -41,7 +41,7 @@ def test_the_docs_show_the_example():
 
 
 def test_example_goes_through_check_replay_and_report(project, runner, capsys):
-    options = ["--extend", "my_faults", "--only", "mine/*", "--out", "out"]
+    options = ["--extend", "my_faults", "--only", "mine/*", "--out", "out", "--verbose"]
     assert main(["check", "--loader", OURS.name, *options]) == 0
     assert main(["check", "--loader", SILENT, *options]) == 1
     out = capsys.readouterr().out

@@ -102,6 +102,7 @@ def test_storage_fault_brings_its_habit_and_is_left_out_beside_a_signal_handler(
     assert build(Sketch(Workload(), (read, placed(USR1, "step", 2)))).schedule.traps == []
 
 
+@pytest.mark.costly
 def test_every_sketch_can_be_saved_and_written_as_a_script(sketches):
     trial = Trial(0, History((events.Exit(0),)), (Finding(Outcome.HANG, ""),))
     for scenario in map(build, sketches):
@@ -182,6 +183,7 @@ def test_ours_survives_a_short_run(capsys):
     assert int(judged) >= 20
 
 
+@pytest.mark.costly
 def test_defect_in_recovery_is_found_shrunk_replayed_and_reported(
     runner, monkeypatch, capsys, tmp_path
 ):

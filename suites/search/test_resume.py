@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shlex
 import sys
 
@@ -33,6 +34,7 @@ def resume(*only, options=(), words=()):
     )
 
 
+@pytest.mark.costly
 def test_exact_script_passes_with_another_command_to_resume_it(capsys):
     again = ["--again", shlex.join(TRAIN)]
     assert (
@@ -49,7 +51,7 @@ def test_defects_are_named_and_saved_for_replay(capsys, tmp_path):
     assert resume("mid-epoch", "in-checkpoint", options=[f"--out={tmp_path}"], words=words) == 1
     out = capsys.readouterr().out
     assert "from step 3 on, the data is the same, but the optimizer's state" in out
-    assert "checkpoint: it would not load: " in out
+    assert re.search(r"FAILED damage: checkpoint .*\n.*\n +it would not load: ", out)
     assert (tmp_path / "junit.xml").read_text().count("<failure") == 2
     rows = json.loads((tmp_path / "results.json").read_text())["results"]
     failure = files.read_failure(tmp_path / rows[0]["failure"])

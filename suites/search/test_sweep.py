@@ -103,6 +103,7 @@ def test_ours_survives_a_slice(sweep, kind, only, least):
     assert int(re.search(r"(\d+) landed, 0 failed", out)[1]) >= least
 
 
+@pytest.mark.costly
 def test_served_worker_that_is_refused_memory_is_replaced_quietly(sweep):
     """Once before it has its dataset, and once at a line that it shows though it is no fork."""
     only = ["--only", "*/child mmap: no Python line", "--only", "*/child memfd_create: *[0-9]"]
@@ -149,6 +150,7 @@ def test_glob_that_matches_no_point_is_an_error(sweep):
 
 
 @pytest.mark.skipif(not ptrace.IS_SUPPORTED, reason="the filter is for x86-64")
+@pytest.mark.costly
 def test_without_ptrace_the_result_is_unknown_with_the_reason():
     done = run_python("-m", "fixtures.container", "sweep", "kill")
     assert done.returncode == 3

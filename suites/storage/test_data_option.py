@@ -77,6 +77,7 @@ def test_clear_error_is_safe_and_hardening_recovers_over_http():
     assert (status, results) == (0, [("http-reset", "clean error"), ("http-reset", "recovered")])
 
 
+@pytest.mark.costly
 def test_where_there_is_no_layer_a_change_is_refused(monkeypatch, capsys):
     monkeypatch.setattr(gating, "Runner", functools.partial(gating.Runner, namespaces=False))
     options = "--data da,ta --only */read-error-once --only */short-reads"

@@ -1,8 +1,10 @@
 """Each job hangs in a known way, and ``why`` must name it. A slow one it must not call stuck."""
 
+import contextlib
 import functools
 import re
 
+import psutil
 import pytest
 
 from fixtures import asking_why
@@ -16,6 +18,16 @@ from loaderproof.why import diagnosing, frames, places, telling
 
 IN_SAMPLE = r"Stuck: the trainer \(pid \d+\) waits for batch 3 from worker 1\.\n"
 IN_SAMPLE += r"Worker 1 \(pid \d+\) is loading sample 13 and "
+
+
+def await_function(pid, name):
+    """A worker that wants a core may still be on its way there."""
+
+    def is_there(worker):
+        with contextlib.suppress(frames.UnreadableError, IndexError):  # a read may be torn
+            return frames.stacks_of(worker.pid)[0].frames[0].function == name
+
+    wait_until(lambda: any(map(is_there, psutil.Process(pid).children())))
 
 
 def ask(pid, patience=0.2):
@@ -111,6 +123,7 @@ def test_long_work_is_not_stuck_however_little_patience_there_is(tmp_path, mode)
 def test_wait_that_is_young_may_only_be_slow(tmp_path, mode, limit):
     with forked_job(tmp_path, mode) as pid:
         await_quiet(pid, running=mode == "spin")
+        await_function(pid, mode)
         found = ask(pid, patience=1000)
     assert (found.verdict, found.overdue_after, found.chain[1].sample) == ("unknown", limit, "13")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from loaderproof.checkers.case import Case
 from loaderproof.checkers.patterns import generalise
-from loaderproof.model.events import Exit, Leak
+from loaderproof.model.events import Exit, Leak, ThreadLeft
 from loaderproof.model.verdict import Finding, Outcome
 
 _TORCHS_OWN = ("$TMPDIR/pymp-", "/dev/shm/torch_")
@@ -29,6 +29,13 @@ def _unusual(leak: Leak, case: Case) -> tuple[str, ...]:
     return tuple(items)
 
 
+def _with_threads(items: tuple[str, ...], case: Case) -> tuple[str, ...]:
+    """The kernel knows a thread by its number, and only Python by its name and its stack."""
+    known = {f"thread {left.thread}": left for left in case.history.of(ThreadLeft)}
+    found = ((item, known.get(item.partition(" (")[0])) for item in items)
+    return tuple(f"thread {t.name!r}\n{t.stack}" if t else item for item, t in found)
+
+
 def check(case: Case) -> Iterator[Finding]:
     in_run = case.history.before(Exit).of(Leak)
     for leak in case.history.of(Leak):
@@ -39,4 +46,4 @@ def check(case: Case) -> Iterator[Finding]:
             first = generalise(min(items, default=""))
             detail = f"({'/'.join(first.split('/')[: 3 if '/dev/shm/' in first else 2])})"
         summary = f"{leak.kind}: {leak.count - len(leak.items) + len(items)} left {when}"
-        yield Finding(Outcome.LEAK, summary, items, leak.kind, detail=detail)
+        yield Finding(Outcome.LEAK, summary, _with_threads(items, case), leak.kind, detail=detail)

@@ -45,7 +45,12 @@ def register(commands: Any) -> None:
     usage.add_judging(parser, jobs="2 per core", out=out)
     group = parser.add_argument_group("to check an unmodified program instead").add_argument
     group("--harden", action="store_true", help="also show it under our loader")
-    group("--batches", type=usage.positive, metavar="N", help="stop it after these (default 24)")
+    group(
+        "--batches",
+        type=usage.positive,
+        metavar="N",
+        help="stop it after these (default 24, or an epoch of up to 100)",
+    )
     data = "a file, folder or http(s) server whose reads may fail; adds the storage/* scenarios"
     group("--data", action="append", metavar="PATH", help=data)
     patience = "wait so much longer before calling it hung, for its own time-outs"

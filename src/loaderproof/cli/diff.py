@@ -40,6 +40,7 @@ def register(commands: Any) -> None:
     )
     add("--jobs", type=usage.positive, metavar="N", help="trials at a time (default: 2 per core)")
     add("--out", type=Path, metavar="DIR", help="save failures in DIR/failures/")
+    usage.add_verbose(parser)
     parser.set_defaults(run=run)
 
 
@@ -67,7 +68,10 @@ def run(arguments: argparse.Namespace) -> Status:
     with contextlib.closing(Runner()) as runner:
         runner.admit(subject)
         comparer = Comparer(
-            runner, subject, arguments.trials, functools.partial(finds.announce, arguments.out)
+            runner,
+            subject,
+            arguments.trials,
+            functools.partial(finds.announce, arguments.out, arguments.verbose),
         )
         tally = comparer.tally
         with terminal.heartbeat(lambda: f"{tally.programs} programs, {tally.failed} worse"):
@@ -81,4 +85,6 @@ def run(arguments: argparse.Namespace) -> Status:
         f"(seed {arguments.seed}, {time.monotonic() - began:.0f} s)",
         held=bool(tally.judged) and not tally.failed,
     )
+    if tally.failed:
+        finds.advise(arguments.out, arguments.verbose)
     return Status.FAILED if tally.failed else Status.HELD if tally.judged else Status.UNJUDGED

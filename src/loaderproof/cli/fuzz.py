@@ -37,6 +37,7 @@ def register(commands: Any) -> None:
         "--trials", type=usage.positive, default=3, metavar="N", help="cold, to confirm (default 3)"
     )
     usage.add_judging(parser, jobs="4 per core", out="save failures in DIR/failures/")
+    usage.add_verbose(parser)
     parser.set_defaults(run=run)
 
 
@@ -56,7 +57,7 @@ def run(arguments: argparse.Namespace) -> Status:
             subject,
             arguments.require,
             arguments.trials,
-            functools.partial(finds.announce, arguments.out),
+            functools.partial(finds.announce, arguments.out, arguments.verbose),
             more.checkers,
         )
         tally = fuzzer.tally
@@ -76,4 +77,6 @@ def run(arguments: argparse.Namespace) -> Status:
         f"{arguments.seed}, {time.monotonic() - began:.0f} s)",
         held=bool(tally.judged) and not tally.failed,
     )
+    if tally.failed:
+        finds.advise(arguments.out, arguments.verbose)
     return Status.FAILED if tally.failed else Status.HELD if tally.judged else Status.UNJUDGED

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from loaderproof import scenarios
 from loaderproof.cli import consent, judging, usage
 from loaderproof.cli.usage import Status, UsageError
-from loaderproof.gate import baseline_file, changes, extension, referee
+from loaderproof.gate import baseline_file, changes, extension, inheritance, referee
 from loaderproof.gate.recording import Recording
 from loaderproof.gate.settings import Settings
 from loaderproof.harness.runner import Runner, default_jobs
@@ -34,6 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="per scenario (default 1; to update, 2 to 12)",
     )
     add("--yes", action="store_true", help="run and kill a program many times without asking")
+    usage.add_verbose(parser)
     group = parser.add_argument_group("as a regression gate").add_argument
     group("--baseline", type=Path, metavar="FILE", help="fail only on what is worse than this")
     group("--update-baseline", action="store_true", help="write what is found into it")
@@ -98,7 +100,8 @@ def _rule(
     subjects: Sequence[Subject],
     judged: Sequence[Subject],
     notice: str,
-) -> list[Ruling]:
+) -> tuple[list[Ruling], list[str]]:
+    """With the notes on what the trials could not show."""
     path, updating = settings.baseline, arguments.update_baseline
     settings.select(judged)  # a glob that only a compared subject matches is a mistake too
     selected = settings.select(subjects)
@@ -125,13 +128,16 @@ def _rule(
                 rulings = referee.Referee(runner, baseline).rule_on_all(counted, jobs)
         else:
             rulings = [Ruling.by_requirement(result, settings.requirement) for result in counted]
-    in_turn = iter(rulings)
-    return [
-        next(in_turn)
-        if result.subject in judged
-        else Ruling.by_requirement(result, settings.requirement).without_a_say()
-        for result in results
-    ]
+        in_turn = iter(rulings)
+        rulings = [
+            next(in_turn)
+            if result.subject in judged
+            else Ruling.by_requirement(result, settings.requirement).without_a_say()
+            for result in results
+        ]
+        with terminal.heartbeat(lambda: "running torch's loader where this one has failed"):
+            rulings = inheritance.mark(runner, rulings, settings.seed or 0, jobs)
+        return rulings, [note for subject in judged for note in runner.notes_on(subject)]
 
 
 def run(
@@ -143,17 +149,29 @@ def run(
 ) -> Status:
     """All ``subjects`` are shown, and those that are ``judged`` decide."""
     began = time.monotonic()
-    rulings = _rule(arguments, settings, subjects, judged, notice)
+    rulings, notes = _rule(arguments, settings, subjects, judged, notice)
     baseline = str(settings.baseline) if settings.baseline else None
-    whole = Run(rulings, settings.requirement, time.monotonic() - began, baseline)
-    terminal.print_details(rulings)
-    terminal.print_scorecard(rulings)
+    whole = Run(rulings, settings.requirement, time.monotonic() - began, baseline, notes)
+    if arguments.verbose:
+        terminal.print_evidence(rulings)
+    terminal.print_scorecard(rulings, verbose=arguments.verbose)
+    terminal.print_failures(rulings)
     if baseline:
         terminal.print_news(whole)
     status = judging.conclude(whole)
-    if settings.out:
-        with usage.writing_to(settings.out):
-            files.write(settings.out, whole)
+    # The screen holds only a part of the evidence, and the run may have taken long.
+    if out := settings.out or (_spare_folder() if status is Status.FAILED else None):
+        with usage.writing_to(out):
+            files.write(out, whole)
             for name, render in _RENDERERS.items():
-                files.write_text(settings.out / name, render(whole))
+                files.write_text(out / name, render(whole))
+        terminal.print_advice(f"The evidence is in {out / 'report.html'}")
     return status
+
+
+def _spare_folder() -> Path | None:
+    with contextlib.suppress(OSError):
+        folder = Path(tempfile.mkdtemp(prefix="loaderproof-results-"))
+        files.prepare(folder / "failures")
+        return folder
+    return None

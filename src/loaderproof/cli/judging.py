@@ -1,6 +1,7 @@
 """What ``check`` and ``replay`` share: running scenarios, and ending on their rulings."""
 
 import contextlib
+import sys
 from collections.abc import Sequence
 
 from loaderproof.cli.usage import Status
@@ -8,7 +9,7 @@ from loaderproof.harness.runner import Runner
 from loaderproof.model.ruling import Run, Standing
 from loaderproof.model.schedule import Scenario, Subject
 from loaderproof.model.verdict import Result
-from loaderproof.report import terminal
+from loaderproof.report import brief, terminal
 from loaderproof.report.markup import printable
 
 _STATUSES = {Standing.FAILED: Status.FAILED, Standing.UNJUDGED: Status.UNJUDGED}
@@ -22,7 +23,7 @@ def admitted_cases(
         runner.admit(subject)
     for subject, scenario in cases:
         for note in runner.admit(subject, scenario.schedule):
-            print(printable(note))
+            print(printable(note), file=sys.stderr)  # in time to stop it, and again at the end
     return cases
 
 
@@ -43,6 +44,8 @@ def run_trials(
     return [results[case] for case in cases]
 
 
-def conclude(run: Run) -> Status:
+def conclude(run: Run, advice: str | None = None) -> Status:
+    terminal.print_advice(*run.notes)
     terminal.print_conclusion(run.conclusion, held=run.standing is Standing.HELD)
+    terminal.print_advice(brief.next_step(run) if advice is None else advice)
     return _STATUSES.get(run.standing, Status.HELD)

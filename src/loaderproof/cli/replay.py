@@ -11,6 +11,9 @@ from loaderproof.harness.runner import Runner, default_jobs
 from loaderproof.model.ruling import Ruling, Run
 from loaderproof.report import terminal
 
+_IF_FAILED = "--verbose shows the evidence, and 'loaderproof report' makes a script of it."
+_IF_HELD = "It did not fail this time. If it is a race, more --trials may show it."
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
@@ -24,6 +27,7 @@ def register(commands: Any) -> None:
         "--trials", type=usage.positive, default=1, metavar="N", help="from its seed on (default 1)"
     )
     add("--yes", action="store_true", help="if it is a command's, run that without asking")
+    usage.add_verbose(parser)
     parser.set_defaults(run=run)
 
 
@@ -35,6 +39,9 @@ def run(arguments: argparse.Namespace) -> Status:
         case = [failure.subject], [failure.scenario]
         (result,) = judging.run_trials(runner, *case, seeds, default_jobs())
     rulings = [Ruling.by_requirement(result, failure.requirement)]
-    terminal.print_details(rulings)
+    if arguments.verbose:
+        terminal.print_evidence(rulings)
+    terminal.print_failures(rulings)
     terminal.print_comparison(failure, result)
-    return judging.conclude(Run(rulings, failure.requirement, time.monotonic() - began))
+    advice = _IF_FAILED if rulings[0].failed else _IF_HELD
+    return judging.conclude(Run(rulings, failure.requirement, time.monotonic() - began), advice)

@@ -20,10 +20,11 @@ from loaderproof.harness.spec import Script, import_path
 from loaderproof.harness.start.sandbox import scratch_parent
 from loaderproof.model import events
 from loaderproof.model.action import NotLandedError
+from loaderproof.model.baseline import symptom_of
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Subject
 from loaderproof.model.verdict import Failure, Outcome
-from loaderproof.report import files, upstream
+from loaderproof.report import files, harm, upstream
 from loaderproof.report.markup import printable
 
 _COLLECT_ENV_SECONDS = 300
@@ -151,6 +152,11 @@ def _report(runner: Runner, failure: Failure, folder: Path, trials: int) -> Stat
     print(printable(f"{script} reproduced the failure in {len(hits)} of {trials} cold runs."))
     if failure.trial.outcome is Outcome.CLEAN_ERROR:
         print("It ends in a clear error, so this is a wish for recovery and not a bug.")
+    elif list(map(symptom_of, harm.ranked(failure.trial))) == ["clean error", harm.LITTER]:
+        print(
+            "Its error is a clear one, and to be spared it is only a wish for recovery. The report "
+            "is about the temporary files, which do little harm."
+        )
     print(
         printable(
             f"Read {issue}, add your own words, and search for duplicates before you file it."

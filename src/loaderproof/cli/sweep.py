@@ -10,7 +10,7 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from loaderproof.cli import usage
+from loaderproof.cli import finds, usage
 from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status, UsageError
 from loaderproof.harness.runner import Runner, default_jobs
@@ -21,6 +21,8 @@ from loaderproof.model.schedule import SweepKind
 from loaderproof.model.verdict import Outcome, Requirement, Result
 from loaderproof.report import files, terminal
 from loaderproof.search import sweeping
+
+_MAX_POINTS = 5  # of one failure, without --verbose
 
 
 def register(commands: Any) -> None:
@@ -49,6 +51,7 @@ def register(commands: Any) -> None:
     )
     add("--list", action="store_true", help="print the points, and inject nothing")
     usage.add_judging(parser, jobs="2 per core", out="write results.json and failures/ here")
+    usage.add_verbose(parser)
     parser.set_defaults(run=run)
 
 
@@ -62,13 +65,21 @@ def _with_source(result: Result) -> tuple[str, str]:
     return f"  {result.scenario.name}", next(filter(None, lines), "").strip()[:80]
 
 
-def _print_failures(results: Sequence[Result], requirement: Requirement) -> int:
+def _print_points(results: Sequence[Result], verbose: bool) -> None:
+    shown = results if verbose else results[:_MAX_POINTS]
+    terminal.print_rows([_with_source(result) for result in shown])
+    if len(shown) < len(results):
+        print(f"  and {len(results) - len(shown)} more")
+
+
+def _print_failures(results: Sequence[Result], requirement: Requirement, verbose: bool) -> int:
     groups = sweeping.by_signature(results, requirement)
     for name, group in groups.items():
-        terminal.print_failure(f"FAILED {name}", Ruling.by_requirement(group[0], requirement))
+        ruling = Ruling.by_requirement(group[0], requirement)
+        terminal.print_failure(f"FAILED {name}", ruling, verbose=verbose)
     for name, group in groups.items():
         terminal.print_conclusion(f"{name}, at {len(group)} of the points:", held=False)
-        terminal.print_rows([_with_source(result) for result in group])
+        _print_points(group, verbose)
     return sum(map(len, groups.values()))
 
 
@@ -110,12 +121,13 @@ def run(arguments: argparse.Namespace) -> Status:
     results = [done[point] for point in found.points]
 
     broken = [survey for survey in found.surveys if survey.failures(requirement)]
-    terminal.print_details([Ruling.by_requirement(survey, requirement) for survey in broken])
-    failed = _print_failures(results, requirement)
+    show = terminal.print_evidence if arguments.verbose else terminal.print_failures
+    show([Ruling.by_requirement(survey, requirement) for survey in broken])
+    failed = _print_failures(results, requirement, arguments.verbose)
     missed = [result for result in results if not result.worst.history.of(events.Hit)]
     if missed:
         print("These were not reached again, or did not block, and count neither way:")
-        terminal.print_rows([_with_source(result) for result in missed])
+        _print_points(missed, arguments.verbose)
     landed = len(results) - len(missed)
     errors = sum(result.outcome is Outcome.CLEAN_ERROR for result in results)
     terminal.print_conclusion(
@@ -129,4 +141,6 @@ def run(arguments: argparse.Namespace) -> Status:
         rulings = [Ruling.by_requirement(result, requirement) for result in (*broken, *results)]
         with usage.writing_to(arguments.out):
             files.write(arguments.out, Run(rulings, requirement, time.monotonic() - began))
+    if failed or broken:
+        finds.advise(arguments.out, arguments.verbose)
     return Status.FAILED if failed or broken else Status.HELD if landed else Status.UNJUDGED

@@ -20,7 +20,7 @@ class InWorker(InsideAction):
     def inject(self, job: Job, visitor: Visitor) -> None:
         victims = require(job, "self", visitor)
         if self.fatal_how:
-            job.record(Fault(f"worker {visitor.pid} {self.fatal_how}", (visitor.pid,)))
+            job.record(Fault(f"worker (pid {visitor.pid}) {self.fatal_how}", (visitor.pid,)))
         super().inject(job, visitor)
         await_halt(job, victims if self.fatal_how else ())
 
@@ -40,12 +40,16 @@ class ExitWorker(InWorker):
 
 
 class RaiseError(InWorker):
+    fails_a_sample = True
+
     def perform(self, inside: Inside) -> None:
         inside.tell(Fault("a sample raises ValueError"))
         raise ValueError("this sample is damaged")
 
 
 class Unpicklable(InWorker):
+    fails_a_sample = True
+
     def perform(self, inside: Inside) -> None:
         class Tag(str):  # a string, so that collation passes it on
             def __reduce_ex__(self, protocol: object) -> NoReturn:
@@ -58,7 +62,7 @@ class Unpicklable(InWorker):
 class HogGil(InWorker):
     def perform(self, inside: Inside) -> None:
         pause = ctypes.PyDLL(None).pause  # PyDLL keeps the GIL
-        inside.tell(Fault(f"worker {os.getpid()} blocks while it holds the GIL"))
+        inside.tell(Fault(f"worker (pid {os.getpid()}) blocks while it holds the GIL"))
         while True:
             pause()
 

@@ -38,7 +38,7 @@ class Signal(Action):
         number, victims = signal.Signals[self.name], require(job, self.target, visitor)
         pids = tuple(victim.pid for victim in victims)
         role = {"trainer": "trainer", "helpers": "helper", "shm-manager": "helper"}
-        whom = ", ".join(f"{role.get(self.target, 'worker')} {p.pid} ({p.name})" for p in victims)
+        whom = ", ".join(f"{role.get(self.target, 'worker')} (pid {p.pid})" for p in victims)
         whom = "the whole job" if self.target == "group" else whom
         # Recorded first, so that its effects come after it in the history.
         job.record(Fault(f"{self.name} to {whom}", pids, self.name, self.target))

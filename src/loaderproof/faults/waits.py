@@ -41,11 +41,15 @@ class Await(Action):
 
 
 class AwaitQuiet(Await):
+    timing = "until every process is idle, so that the fault always meets the same state"
+
     def condition(self, job: Job) -> Callable[[], object]:
         return steadily(lambda: not job.is_busy())
 
 
 class AwaitTrainerBlocked(Await):
+    timing = "until the trainer is waiting, so that the fault falls into that wait"
+
     def condition(self, job: Job) -> Callable[[], object]:
         pid = job.trainer
         return steadily(
@@ -54,6 +58,8 @@ class AwaitTrainerBlocked(Await):
 
 
 class AwaitStuck(Await):
+    timing = "until a worker is inside the slow sample"
+
     def condition(self, job: Job) -> Callable[[], object]:
         if not job.workers:
             raise NotLandedError(Absent("it has no worker process"))
@@ -61,11 +67,15 @@ class AwaitStuck(Await):
 
 
 class AwaitFault(Await):
+    timing = "until the fault above has landed"
+
     def condition(self, job: Job) -> Callable[[], object]:
         return lambda: job.has(Fault)
 
 
 class AwaitInterrupted(Await):
+    timing = "until the Ctrl+C has reached the trainer"
+
     def condition(self, job: Job) -> Callable[[], object]:
         return lambda: job.has(Interrupted)
 
@@ -74,6 +84,7 @@ class AwaitBlockedWrite(AwaitQuiet):
     """Finds the worker that the target "writer" means from then on."""
 
     needs = "seeing system calls"
+    timing = "until a worker has sent a part of a batch"
 
     def inject(self, job: Job, visitor: Visitor) -> None:
         if not (_WRITE_CALLS and job.read(f"{job.trainer}/syscall")):
@@ -91,6 +102,7 @@ class AwaitBlockedWrite(AwaitQuiet):
 @dataclass(frozen=True)
 class Pause(Action):
     seconds: float
+    timing = "so that what is going on lasts for this many seconds"
     may_end_any_worker = False
 
     def __post_init__(self) -> None:
@@ -105,8 +117,7 @@ class Pause(Action):
 
 
 class Release(Action):
-    """Lets the process at the point go on before the step is over."""
-
+    timing = "lets the process at this point go on, while the next actions are taken"
     may_end_any_worker = False
 
     def inject(self, job: Job, visitor: Visitor) -> None:
@@ -114,18 +125,18 @@ class Release(Action):
 
 
 class StayStuck(Action):
-    """Keeps the worker at the point after the step is over, as a slow sample would."""
-
+    timing = "holds the worker here, as a slow sample would"
     may_end_any_worker = False
 
     def inject(self, job: Job, visitor: Visitor) -> None:
         require(job, "self", visitor)
-        job.record(Fault(f"a sample blocks in worker {visitor.pid}", (visitor.pid,)))
+        job.record(Fault(f"a sample blocks in worker (pid {visitor.pid})", (visitor.pid,)))
         job.held.append(Visitor(visitor.pid, visitor.pipe))
         visitor.pipe = None
 
 
 class ReleaseStuck(Action):
+    timing = "ends the slow sample"
     may_end_any_worker = False
 
     def inject(self, job: Job, visitor: Visitor) -> None:

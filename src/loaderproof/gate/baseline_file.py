@@ -108,5 +108,5 @@ def update(path: Path, results: Sequence[Result]) -> list[Change]:
             changes.append(Change(result, old, new))
     if changes:
         document["version"] = VERSION
-        files.write_text(path.resolve(), document.as_string())
+        files.write_text(path.resolve(), document.as_string().replace("\n", toml.line_end_of(path)))
     return changes

@@ -58,7 +58,7 @@ def _blaming(result: Result, entry: Entry, suspicion: Suspicion, standing: Stand
     )
     requirement: Requirement = "safety" if outcome_of(symptom).is_unsafe else "recovery"
     note = f"{symptom} in {len(failed)} of {len(result.trials)} trials; the baseline has {entry}"
-    return Ruling(result, standing, requirement, failed, note)
+    return Ruling(result, standing, requirement, failed, note, is_by_baseline=True)
 
 
 def _unlisted(result: Result) -> Ruling:

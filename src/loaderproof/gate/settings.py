@@ -12,6 +12,7 @@ from loaderproof import adapters, scenarios
 from loaderproof.gate import extension, pyproject
 from loaderproof.gate.toml import ConfigError
 from loaderproof.messages import hint
+from loaderproof.model import bounds
 from loaderproof.model.schedule import Scenario, Subject, SubjectKind
 from loaderproof.model.sources import source_of
 from loaderproof.model.verdict import Requirement
@@ -94,9 +95,12 @@ class Settings:
         for scenario in self._with_data({subject.kind for subject in subjects}, among):
             if scenario.kind == "command":
                 batches = self.batches or scenario.schedule.workload.dataset.batches
+                longest = 0 if self.batches else bounds.LONGEST_EPOCH
                 schedule = dataclasses.replace(
                     scenario.schedule,
-                    workload=scenario.schedule.workload.changed(batches=batches, data=self.data),
+                    workload=scenario.schedule.workload.changed(
+                        batches=batches, longest_epoch=longest, data=self.data
+                    ),
                     patience=self.patience or 0,
                 )
                 scenario = dataclasses.replace(scenario, schedule=schedule)

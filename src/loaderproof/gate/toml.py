@@ -1,5 +1,6 @@
 """Reads the TOML files that users edit."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,12 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path} can't be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8, as TOML must be; save it as that") from error
+
+
+def line_end_of(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return "\r\n" if b"\r\n" in path.read_bytes() else "\n"
+    return "\n"
 
 
 def parse(path: Path, text: str) -> "TOMLDocument":

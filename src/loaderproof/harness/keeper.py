@@ -195,6 +195,7 @@ class Keeper:
     def _note(self, event: events.Event) -> None:
         if isinstance(event, events.WorkerStarted):
             self._tree.workers.add(event.pid)
+            self._tree.worker_ids[event.pid] = event.number
             self._tree.ever_seen.add(event.pid)
         elif isinstance(event, events.EpochBegan):
             self._tree.host = self._tree.host or event.pid

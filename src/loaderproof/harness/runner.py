@@ -37,6 +37,7 @@ class Runner:
             raise SubjectError(f"faults can be injected only on Linux, not on {sys.platform}")
         self._launcher = Launcher(namespaces=namespaces)
         self._adapters: dict[Subject, Adapter] = {}
+        self._notes: dict[Subject, dict[str, None]] = {}
         self._admitting = threading.Lock()
         self._one_command = threading.Lock()  # its runs would fight over its ports and files
         self._thread = threading.local()  # has ``slots`` in the threads of ``in_parallel``
@@ -61,9 +62,14 @@ class Runner:
             with self._admitting:
                 if subject not in self._adapters:
                     self._adapters[subject] = ADAPTERS[subject.kind](subject, self.launch)
-                return self._adapters[subject].admit(schedule)
+                notes = self._adapters[subject].admit(schedule)
+                self._notes.setdefault(subject, {}).update(dict.fromkeys(notes))
+                return notes
         finally:
             self._thread.slots = slots
+
+    def notes_on(self, subject: Subject) -> list[str]:
+        return list(self._notes.get(subject, ()))
 
     def observe(self, subject: Subject, schedule: Schedule, seed: int = 0) -> History:
         """One trial, not yet judged."""

@@ -238,9 +238,9 @@ def describe(block: Block, target: str) -> str:
     )
 
 
-def explain(proc: ProcFS, pid: int) -> str:
-    """``describe``, for the main thread. Empty if there is nothing to tell."""
-    block = block_of(proc, pid, pid)
+def explain(proc: ProcFS, pid: int, thread: int = 0) -> str:
+    """``describe``, by default for the main thread. Empty if there is nothing to tell."""
+    block = block_of(proc, pid, thread or pid)
     if block is None or (block.wait is Wait.OTHER and not block.kernel):
         return ""
     text = describe(block, target_of(proc, pid, block))

@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
+import os
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -33,6 +34,14 @@ def name_of(number: int) -> str:
         return signal.Signals(number).name
     except ValueError:
         return f"signal {number}"
+
+
+def send_to_thread(pid: int, thread: int, number: int) -> None:
+    """The kernel checks that the thread is that process's."""
+    if thread == pid or not hasattr(libc, "tgkill"):  # which came with glibc 2.30
+        os.kill(pid, number)
+    else:
+        checked(libc.tgkill(pid, thread, number), "tgkill")
 
 
 def save_action(number: int) -> bytes:

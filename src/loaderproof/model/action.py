@@ -53,6 +53,8 @@ class Action:
     needs = ""  # of the machine, in the words of ``loaderproof doctor``
     habit = ""  # that a dataset of ours must have, for the action to have something to hit
     may_end_any_worker = True  # so that no loader is blamed for the work that a worker left undone
+    timing = ""  # if it only times other actions: what for, as a script says it
+    fails_a_sample = False  # with an exception, which the trainer should then get
 
     def inject(self, job: Job, visitor: Visitor) -> None:
         """Runs outside the job, while ``visitor`` waits at the step's point."""

@@ -19,3 +19,8 @@ def hang_seconds(workers: int) -> float:
 def has_passed(idle: float, wall: float, seconds: float, grace: float, allowance: float) -> bool:
     """Whether a wait is past ``seconds``. Idle time gets ``grace``, and work ``allowance``."""
     return idle > seconds + grace or wall > seconds + min(idle, grace) + allowance
+
+
+# By default a command is run through an epoch of up to so many batches, and so many beyond its end.
+LONGEST_EPOCH = 100
+PAST_AN_EPOCH = 8

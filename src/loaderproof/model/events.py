@@ -34,8 +34,21 @@ class Ready(Event):
     """The subject is imported."""
 
 
+@dataclass(frozen=True)
 class WorkerStarted(Event):
     """This process fetches samples."""
+
+    number: int | None = None  # its id, if its loader gives it one
+    is_torchs: bool = False  # it runs the loop of torch's own workers
+
+
+@dataclass(frozen=True)
+class ThreadLeft(Event):
+    """A thread of Python's that has begun during the loop, and still runs as that ends."""
+
+    thread: int
+    name: str
+    stack: str
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,7 @@ class OwnChild(Event):
 @dataclass(frozen=True)
 class EpochBegan(Event):
     handles_interrupt: bool = False  # the program has its own handler for SIGINT
+    batches: int = 0  # in this epoch of a command's, if that is known
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 ``harness/probe/diff`` gives each word its meaning. Every field's default is its plainest value.
 """
 
+from __future__ import annotations  # Python 3.10 can't resolve a quoted name inside a tuple
+
 import dataclasses
 from collections.abc import Iterator
 from typing import Any, Literal, get_args
@@ -77,7 +79,7 @@ class Item:
     kind: ItemKind = "tensor"
     dtype: Dtype = "float32"
     size: int = 128  # in bytes, before any slicing
-    items: tuple["Item", ...] = ()  # of a container
+    items: tuple[Item, ...] = ()  # of a container
 
     def __post_init__(self) -> None:
         if not 128 <= self.size <= _MAX_ITEM_BYTES:
@@ -87,7 +89,7 @@ class Item:
     def is_opaque(self) -> bool:
         return self.dtype in get_args(OpaqueDtype)
 
-    def walk(self) -> Iterator["Item"]:
+    def walk(self) -> Iterator[Item]:
         yield self
         for item in self.items:
             yield from item.walk()

@@ -46,6 +46,12 @@ class Ruling:
     requirement: Requirement  # under which ``failed`` fail again when they are replayed
     failed: tuple[Trial, ...] = ()  # the one to show comes first
     note: str = ""
+    is_by_baseline: bool = False  # the first finding of each that failed is what has got worse
+    is_inherited: bool = False  # from torch's loader, on which the subject is built
+
+    @property
+    def shown(self) -> Trial:
+        return self.failed[0] if self.failed else self.result.worst
 
     @classmethod
     def by_requirement(cls, result: Result, requirement: Requirement) -> "Ruling":
@@ -85,6 +91,7 @@ class Run:
     requirement: Requirement
     seconds: float
     baseline: str | None = None  # its file
+    notes: Sequence[str] = ()  # on what the trials could not show
 
     @property
     def counted(self) -> list[Ruling]:

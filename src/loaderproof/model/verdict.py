@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import re
 from typing import Literal
 
 from loaderproof.model.history import History
@@ -50,7 +51,11 @@ class Finding:
     @property
     def signature(self) -> str:
         """Two failures with the same one are taken for the same bug."""
-        return f"{self.outcome.value}: {f'{self.kind} {self.detail}'.strip()}".removesuffix(": ")
+        is_raised = self.outcome is Outcome.ABORT and not re.fullmatch(
+            r"|exit|SIG\w+|signal \d+", self.kind
+        )
+        kind = f"exception {self.kind}" if is_raised else self.kind  # so it begins with its name
+        return f"{self.outcome.value}: {f'{kind} {self.detail}'.strip()}".removesuffix(": ")
 
 
 @dataclasses.dataclass(frozen=True)

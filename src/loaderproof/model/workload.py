@@ -64,6 +64,7 @@ class Dataset:
     # Shuffle, and draw from the random generators, so that a redone batch can come out different.
     random: bool = False
     workers_ignore_term: bool = False
+    longest_epoch: int = 0  # a command is not stopped within an epoch of up to so many batches
 
     def __post_init__(self) -> None:
         _check_positive(self, "batches", "sample_bytes")

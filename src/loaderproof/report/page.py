@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from loaderproof.model.ruling import Ruling, Run
 from loaderproof.model.verdict import Outcome, Trial
-from loaderproof.report import failure, lanes, scorecard
+from loaderproof.report import brief, failure, harm, lanes, scorecard, stacks
 from loaderproof.report.markup import capped
 
 if TYPE_CHECKING:
@@ -44,6 +44,10 @@ def templates(*folders: Path) -> "jinja2.Environment":
         tone=lambda outcome: _TONES.get(outcome, "bad"),
         label=scorecard.label,
         chart=lanes.chart,
+        remarks=failure.remarks,
+        by_harm=harm.in_order,
+        headline=harm.headline,
+        tidied=stacks.tidied,
         timeline=failure.timeline,
         replay=failure.replay_command,
     )
@@ -55,6 +59,9 @@ def render(run: Run) -> str:
     template = templates().get_template("page.html")
     return template.render(
         run=run,
+        groups=brief.groups(run.rulings),
+        next_step=brief.next_step(run),
+        glossary=scorecard.glossary(run.rulings),
         tables=scorecard.tables(run.rulings),
         anchor=lambda ruling: f"case-{numbers[id(ruling)]}",
         trials=_trials,

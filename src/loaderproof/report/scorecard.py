@@ -5,10 +5,14 @@ import dataclasses
 import typing
 from collections.abc import Sequence
 
+from loaderproof.model.baseline import symptom_of
 from loaderproof.model.ruling import Ruling
 from loaderproof.model.schedule import SubjectKind
 from loaderproof.model.verdict import Outcome, Result
+from loaderproof.report import harm
 from loaderproof.report.markup import printable
+
+_MAX_NAMES = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,12 +23,9 @@ class Table:
 
 
 def label(result: Result) -> str:
-    text = result.outcome.value
-    if result.outcome.is_unsafe and (kind := result.worst.findings[0].kind):
-        text += ": " + printable(kind[:24])
-    outcomes = {finding.outcome for finding in result.worst.findings}
-    if result.outcome in (Outcome.LEAK, Outcome.NOISE) and Outcome.CLEAN_ERROR in outcomes:
-        text = f"error, then {text}"
+    """In the words of a baseline, with the most harmful first."""
+    names = [symptom_of(finding) for finding in harm.ranked(result.worst)] or ["recovered"]
+    text = ", ".join([*names[:_MAX_NAMES], *["…"] * (len(names) > _MAX_NAMES)])
     if delay := result.worst.delay:
         text += f"{'' if result.outcome is Outcome.SLOW else ', slow'} ({delay:.1f} s)"
     if result.hits < len(result.trials):
@@ -47,6 +48,27 @@ def _recovered(results: Sequence[Result]) -> str:
     slow = possible.count(Outcome.SLOW)
     text = f"{possible.count(Outcome.RECOVERED) + slow} of {len(possible)}"
     return f"{text} ({slow} slow)" if slow else text
+
+
+def glossary(rulings: Sequence[Ruling]) -> dict[str, str]:
+    """What the words mean that the table has, with the most harmful first."""
+    found = (finding for r in rulings for finding in harm.ranked(r.result.worst)[:_MAX_NAMES])
+    names = sorted(set(map(symptom_of, found)), key=harm.rank)
+    return {harm.word_of(name): f"the job {harm.meaning(name)}" for name in names}
+
+
+def by_family(table: Table) -> dict[str, list[str]]:
+    """How many of each family's scenarios are safe."""
+    families = collections.defaultdict(list)
+    for name, row in table.rows.items():
+        families[f"{name.partition('/')[0]}/*"].append([ruling.result for ruling in row])
+    return {
+        name: [
+            "not applicable" if (safe := _safe(column)) == "0 of 0" else f"{safe} safe"
+            for column in zip(*rows, strict=True)
+        ]
+        for name, rows in families.items()
+    }
 
 
 def tables(rulings: Sequence[Ruling]) -> list[Table]:

@@ -1,7 +1,7 @@
 """A run as Markdown, short enough for a comment on a pull request."""
 
 from loaderproof.model.ruling import Ruling, Run, Standing
-from loaderproof.report import failure, markup, scorecard
+from loaderproof.report import brief, failure, markup, scorecard
 from loaderproof.report.markup import capped, code, escaped, fenced
 
 _MAX_CHARACTERS = 60_000  # GitHub takes 65,536
@@ -42,6 +42,7 @@ def render(run: Run) -> str:
     wanted = [
         f"## {_HEADLINES[run.standing]}",
         code(capped(run.conclusion, 4 * _MAX_CELL)),
+        *(code(capped(text, 4 * _MAX_CELL)) for text in (brief.next_step(run), *run.notes) if text),
         *([markup.table(["", "Scenario", "What happened"], news)] if news else []),
         _folded("Scorecard", "\n\n".join(map(_scorecard, scorecard.tables(run.rulings)))),
         *(_story(ruling) for ruling in run.news if ruling.failed),

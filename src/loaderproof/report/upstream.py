@@ -11,7 +11,9 @@ from pathlib import Path
 
 from loaderproof.checkers.abort import LAST_WORDS
 from loaderproof.checkers.patterns import generalise
-from loaderproof.model.verdict import Failure, Outcome
+from loaderproof.model.verdict import Failure, Finding, Outcome
+from loaderproof.report import stacks
+from loaderproof.report.failure import remarks
 from loaderproof.report.markup import code, escaped, fenced, printable, without_middle
 from loaderproof.report.templates import template_of
 
@@ -104,6 +106,11 @@ class Scrubber:
         return printable(text)
 
 
+def _verb(finding: Finding) -> str:
+    is_named = finding.outcome is Outcome.LEAK and finding.kind
+    return f"leaves {finding.kind} behind" if is_named else _TITLES[finding.outcome]
+
+
 def _shortened(output: str) -> str:
     """With each traceback once, since every worker may print the same."""
     pieces = re.split(r"(?m)^(?=Traceback \(most recent call last\))", output)
@@ -117,17 +124,20 @@ def _folded(title: str, text: str, language: str = "text") -> list[str]:
 
 def _what(failure: Failure, evidence: Evidence, scrub: Scrubber) -> list[str]:
     finding, subject = failure.trial.findings[0], failure.subject
-    facts = [f"{finding.outcome.value}: {finding.summary}"]
-    if errors := LAST_WORDS.findall(evidence.output):
-        facts.append(f"the first error: {errors[0][0][:_MAX_ERROR]}")
+    errors = LAST_WORDS.findall(evidence.output)
+    facts = [f"The first error is {error[:_MAX_ERROR]}" for error, _ in errors[:1]]
+    facts += [
+        *remarks(failure.scenario, failure.trial),
+        f"Then: {finding.summary}" if facts else finding.summary,
+    ]
     parts = [
         f"{escaped(scrub(failure.scenario.summary))}. The {subject.kind} is "
-        f"{code(scrub(subject.name))}, and it {_TITLES[finding.outcome]}:",
+        f"{code(scrub(subject.name))}, and it {_verb(finding)}:",
         fenced(scrub("\n".join(facts))),
     ]
     if finding.outcome is Outcome.HANG and finding.evidence:
-        stacks = scrub("\n\n".join(finding.evidence))
-        parts += _folded("The stack of every process, from the run that found it", stacks)
+        found = scrub("\n\n".join(stacks.tidied(finding.evidence)))
+        parts += _folded("The stacks of the processes, from the run that found it", found)
     return parts
 
 
@@ -154,7 +164,10 @@ def write(failure: Failure, evidence: Evidence, scrub: Scrubber, package: str = 
     """``package`` is that of the project that the report is for."""
     outcome, subject = failure.trial.outcome, failure.subject
     name = "A training script" if subject.is_program else subject.name.rpartition(":")[2]
-    title = " ".join(f"{name} {_TITLES[outcome]}: {failure.scenario.summary}".split())
+    name = "DataLoader" if name == "torch" else name
+    title = " ".join(
+        f"{name} {_verb(failure.trial.findings[0])}: {failure.scenario.summary}".split()
+    )
     contents = {
         "what": _what(failure, evidence, scrub),
         "how": _how(failure, evidence, scrub),

@@ -63,10 +63,13 @@ _GIVING_UP = code(
     "os",
     "sys",
 )
+_STEPS = """
+    # The faults: each step has a point, the sample or batch at which it is due, and its actions.
+    # Those numbers are where the failure was found. Most others would do."""
 _SLOW_PIPE = code(
     """
     reader, writer = os.pipe2(os.O_DIRECT)  # a stderr that takes one write every 40 ms
-    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)  # the least, so that a second write blocks
     def relay():
         while os.write(job.stderr.fileno(), os.read(reader, 4096)):
             time.sleep(0.04)
@@ -90,7 +93,9 @@ def _faults(schedule: Schedule, symptom: Symptom) -> Part:
         )
     return when(
         schedule.steps,
-        function("steps()", block("return [", listing(schedule.steps)), "]")
+        code(_STEPS)
+        + function("steps()", block("return [", listing(schedule.steps)), "]")
+        + code("# Waits here while the supervisor takes the step for this point.")
         + function("reach(point, index=None, sample=None)", visit),
     ) + when(
         performs or symptom.census, code("cleanup = contextlib.ExitStack()", "contextlib") + BLANK
@@ -129,12 +134,14 @@ def _main(failure: Failure, schedule: Schedule, symptom: Symptom) -> Part:
         when(is_isolated, "mount = isolate()", supervisor.isolate),
         when(is_slow, _SLOW_PIPE),
         when(schedule.traps, trap(schedule.traps)),
+        when(failure.trial.outcome is Outcome.HANG, "# It prints its stacks just before the end."),
         train.within(f"job = {kind.__name__}({{}}, {steps}, seed={failure.trial.seed})", kind),
         when(is_isolated, "job.mount = mount"),
         when(schedule.traps, serving_calls(f'job.folder + "/{FOLDER}"')),
         when(pinpoint, sweeps.REQUIRING_A_HIT),
         when(is_slow, "threading.Thread(target=relay, daemon=True).start()", "threading"),
         test.within("has_bug = lambda: {}"),
+        "# The seconds are longer than any wait that torch ends by itself.",
         f"job.judge({limit}, {description!r}, has_bug)",
     )
 

@@ -124,7 +124,8 @@ class CommandScript:
         if self._is_training:
             watch = code(f'watch_updates({link}, "")', f"{_PROBE}.updates:watch_updates")
         else:
-            call = f"watch_loaders({link}, {dataset.batches}, {bool(dataset.data)})"
+            options = dataset.batches, bool(dataset.data), dataset.longest_epoch
+            call = f"watch_loaders({link}, {', '.join(map(str, options))})"
             watch = code(call, f"{_PROBE}.agent:watch_loaders")
         each_run = (
             block("[", listing(steps)) + code("],") if steps else "[]," for steps in self._runs

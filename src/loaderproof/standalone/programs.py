@@ -21,6 +21,11 @@ from loaderproof.standalone.symptoms import FAIL, OVER, Symptom, fail_if
 _HABITS = "loaderproof.harness.probe.habits"  # named and not imported, since it needs torch
 # What the lines below define at the top of a script.
 NAMES = "Samples Stream collate init_worker save_checkpoint in_thread loop train kept habits read"
+_SIZES = {
+    "tensor": "The size decides how a batch travels. The values show whether it has arrived whole.",
+    "many-tensors": "Many tensors, since torch needs a descriptor for each.",
+    "bytes": "Bytes, which go through the queue itself and not through shared memory.",
+}
 _IN_THREAD = code(
     """
     def in_thread(work):
@@ -150,9 +155,12 @@ class LoaderProgram(Program):
             ),
             "bytes": code(f"bytes([index % 256]) * {dataset.sample_bytes}"),
         }[dataset.payload]
+        tag = ', "tag": ""' if any(a.fails_a_sample for a in self.schedule.actions) else ""
         draw = 'sample["draw"] = random.random() + numpy.random.randn() + torch.rand(1).item()'
         work = self.reach("sample", "index", ", sample")
-        work += when(dataset.sample_seconds, f"time.sleep({dataset.sample_seconds:g})", "time")
+        work += when(
+            dataset.sample_seconds, f"time.sleep({dataset.sample_seconds:g})  # a slow read", "time"
+        )
         if dataset.habits:
             work = block("with self.habits.around_sample(index, sample):", work or "pass")
         holder = when(dataset.habits, block("def __init__(self, habits):", "self.habits = habits"))
@@ -163,7 +171,8 @@ class LoaderProgram(Program):
             block("def __len__(self):", f"return {self.workload.samples}"),
             block(
                 "def __getitem__(self, index):",
-                data.within('sample = {"index": index, "data": {}, "tag": ""}'),
+                f"# {_SIZES[dataset.payload]}",
+                data.within(f'sample = {{"index": index, "data": {{}}{tag}}}'),
                 when(self.symptom.data == "changed", draw, "random", "numpy", "torch"),
                 when(dataset.factory, 'sample["theirs"] = theirs()[index % len(theirs())]'),
                 work,
@@ -398,7 +407,11 @@ class LoaderProgram(Program):
             when(self.stops_at("exit"), 'atexit.register(reach, "exit")', "atexit"),
         )
         init = join(
-            when(self.schedule.steps, "tell(WorkerStarted())", events.WorkerStarted),
+            when(
+                self.schedule.steps,
+                "tell(WorkerStarted())  # so that faults can find it",
+                events.WorkerStarted,
+            ),
             when(
                 dataset.workers_ignore_term,
                 "signal.signal(signal.SIGTERM, lambda *_: None)",
@@ -412,6 +425,6 @@ class LoaderProgram(Program):
             function("init_worker(worker_id)", init),
             function("save_checkpoint(step)", self.reach("checkpoint", "step")),
             when(trainer.consumer != "main" or trainer.idle_thread, _IN_THREAD + BLANK),
-            code("kept = []") + BLANK,
+            code("kept = []  # whatever must outlive its turn of the loop") + BLANK,
             self.supervised(setup, self._loop(self._construction(bool(init)))),
         )

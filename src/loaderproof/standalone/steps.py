@@ -14,9 +14,12 @@ def _step(step: Step) -> Part:
     more = (", always=True" if step.always else "") + (
         f", visit={step.visit}" if step.visit > 1 else ""
     )
-    calls = [code(f"{action!r},", type(action)) for action in actions]
+    calls = [
+        code(f"{action!r},{f'  # timing: {action.timing}' if action.timing else ''}", type(action))
+        for action in actions
+    ]
     head = code(f"Step({step.point!r}, {step.index}, (", Step)
-    if len(calls) > 1:
+    if len(calls) > 1 or any(action.timing for action in actions):
         return join(block(head, *calls), f"){more}),")
     return join(*calls).within(f"{head.lines[0]}{{}}){more}),", Step)
 

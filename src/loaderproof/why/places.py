@@ -85,6 +85,7 @@ _INNERMOST_PHASES = {
 }
 _STANDARD = re.compile(r"/lib(64)?/python\d[.\d]*t?/(?!.*-packages/)|^<frozen ")
 _LOADERS = re.compile(rf"/torch/utils/data/|/stateful_dataloader/|/{_OURS}")
+_OTHER_LOADERS = re.compile(r"-packages/(torchdata/nodes|grain|spdl|nvidia/dali|ffcv|ray/data)/")
 _LIBRARY = re.compile(r"/(site|dist)-packages/")
 _MAX_INDEX = 120
 
@@ -179,6 +180,10 @@ def telling_frames(frames: Sequence[Frame]) -> tuple[Frame, ...]:
     called = [f for f in frames if not (_STANDARD.search(f.file) or _LOADERS.search(f.file))]
     users = [frame for frame in called if not _LIBRARY.search(frame.file)]
     return tuple(dict.fromkeys([*called[:1], *users[:1]]))
+
+
+def is_in_another_loader(place: Place) -> bool:
+    return any(_OTHER_LOADERS.search(frame.file) for frame in place.frames)
 
 
 def waits_on_threading(frames: Sequence[Frame]) -> bool:

@@ -21,6 +21,7 @@ THREADS = (Wait.THREAD, Wait.THREAD_FOR_A_WHILE)
 
 _BUSY_SHARE = 0.1  # of a core
 _RUNNABLE_SHARE = 0.75  # of the looks, for a thread that a busy machine gives less than that
+_TIGHT = 3  # stacks: the two lines of a loop, and one read that was torn
 _STACK_BYTES = 1 << 20
 _EXIT_STATUS_FIELD = 52
 
@@ -89,7 +90,7 @@ class Thread:
     def has_changed(self) -> bool:
         """Whether its variables differ, or it has been on more lines than a tight loop has."""
         seen = self.places
-        return len({p.variables for p in seen}) > 1 or len({p.frames for p in seen}) > 2
+        return len({p.variables for p in seen}) > 1 or len({p.frames for p in seen}) > _TIGHT
 
     @property
     def has_moved(self) -> bool:

@@ -4,7 +4,7 @@ import signal
 
 from loaderproof.linux import blocking
 from loaderproof.linux.blocking import Block, Wait
-from loaderproof.why.places import Phase
+from loaderproof.why.places import Phase, is_in_another_loader
 from loaderproof.why.trails import Cause, Link, Trail
 
 _RESTART = "'loaderproof run --stall-timeout SECONDS' replaces a worker that is held up like this."
@@ -121,6 +121,8 @@ def doing(link: Link, following: Link | None, batch: int | None) -> str:
         and place.phase is Phase.OWN_CODE
         and not (following and following.process is link.process)
     ):
+        if is_in_another_loader(place):
+            return f"is inside a loader whose workers can't be followed, and {text}"
         return f"is in its own code, not the loader's, and {text}"
     return text
 

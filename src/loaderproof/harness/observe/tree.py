@@ -28,6 +28,7 @@ class Tree:
         self.host: int | None = None  # the first to iterate; below a command, not the trainer
         self._waiter: int | None = None
         self.workers: set[int] = set()
+        self.worker_ids: dict[int, int | None] = {}  # by pid
         self.own_children: set[int] = set()  # the workload's, as opposed to the subject's
         self.blocked: set[int] = set()  # threads that a fault keeps in a system call
         self.ever_seen: set[int] = set()
@@ -57,7 +58,9 @@ class Tree:
         return "worker" if stat.pid in self.workers else "helper"
 
     def describe(self, stat: Stat) -> str:
-        return f"{self.role_of(stat)} {stat.pid} ({stat.name})"
+        number = self.worker_ids.get(stat.pid)
+        role = self.role_of(stat) if number is None else f"worker {number}"
+        return f"{role} (pid {stat.pid}, {stat.name})"
 
     def threads_of(self, pid: int) -> list[Stat]:
         threads = self.proc.numbers(f"{pid}/task") or ()

@@ -15,13 +15,14 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from loaderproof.harness.probe import link as links
 from loaderproof.harness.probe.digest import digest_of
 from loaderproof.harness.probe.link import Link
 from loaderproof.harness.probe.wrapping import wrap
 from loaderproof.harness.spec import ProbeSpec, load
+from loaderproof.model.bounds import PAST_AN_EPOCH
 from loaderproof.model.events import (
     Batch,
     Done,
@@ -41,7 +42,7 @@ class _Init:
     theirs: Callable[[int], None] | None
 
     def __call__(self, worker_id: int) -> None:
-        self.link.tell(WorkerStarted())
+        self.link.tell(WorkerStarted(worker_id))
         self.link.reach("init")
         if self.theirs:
             self.theirs(worker_id)
@@ -62,9 +63,10 @@ class _Collate:
 
 
 class _Agent:
-    def __init__(self, link: Link, batches: int, has_data: bool) -> None:
+    def __init__(self, link: Link, batches: int, has_data: bool, most: int) -> None:
         self._link = link
-        self._batches = batches
+        self._batches, self._most = batches, most
+        self._lengths: dict[int, int] = {}  # of each loader's epoch, by its dataset
         self._has_data = has_data
         self._loaders = itertools.count(1)
         self._received = 0
@@ -97,7 +99,7 @@ class _Agent:
             return method(loader)
         self._link.become_trainer()  # a program may have several, and fork them
         handles = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        self._link.tell(EpochBegan(handles))
+        self._link.tell(EpochBegan(handles, self._make_room_for(loader)))
         self._link.reach("epoch")
         init, collate = loader.worker_init_fn, loader.collate_fn
         loader.worker_init_fn = _Init(self._link, init)
@@ -113,6 +115,17 @@ class _Agent:
         setattr(iterator, _STREAM, f"iterator {next(self._loaders)}{place}")
         wrap(type(iterator), "__next__", self._next)
         return iterator
+
+    def _make_room_for(self, loader: Any) -> int:
+        """Go on past this epoch's end, if that is affordable. Gives its length, or 0."""
+        length = 0
+        if not isinstance(loader.dataset, IterableDataset):  # whose len() changes what torch does
+            with contextlib.suppress(Exception):
+                length = self._lengths[id(loader.dataset)] = len(loader)
+        whole = sum(self._lengths.values())
+        if whole <= self._most and self._received <= self._batches:
+            self._batches = max(self._batches, whole + PAST_AN_EPOCH)
+        return length
 
     def after_fork(self) -> None:
         if getattr(self._inside, "now", False):
@@ -146,9 +159,12 @@ class _Agent:
         os._exit(0)
 
 
-def watch_loaders(link: Link, batches: int, has_data: bool) -> None:
-    """The program is stopped after so many batches. ``has_data``: its storage may fail."""
-    agent = _Agent(link, batches, has_data)
+def watch_loaders(link: Link, batches: int, has_data: bool, longest_epoch: int) -> None:
+    """The program is stopped after so many batches, or after an epoch that is no longer than that.
+
+    ``has_data``: its storage may fail.
+    """
+    agent = _Agent(link, batches, has_data, longest_epoch)
     # Both, since ``loaderproof.install`` may replace the method between the two.
     # Not ``__init__``, which a subclass may replace and never call, as torchdata's does.
     wrap(DataLoader, "__setattr__", agent.watch_class)
@@ -162,4 +178,4 @@ def attach(spec: str) -> None:
     link.tell(Ready())
     assert link.spec.trial.schedule is not None
     dataset = link.spec.trial.schedule.workload.dataset
-    watch_loaders(link, dataset.batches, bool(dataset.data))
+    watch_loaders(link, dataset.batches, bool(dataset.data), dataset.longest_epoch)

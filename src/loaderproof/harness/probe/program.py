@@ -3,13 +3,16 @@
 import atexit
 import gc
 import glob
+import itertools
 import logging
 import os
 import pkgutil
 import signal
 import sys
 import tempfile
+import threading
 import time
+import traceback
 from types import TracebackType
 from typing import Any, Protocol
 
@@ -24,6 +27,7 @@ from loaderproof.model.workload import Workload
 
 # With a slow stderr: gives a thread that is about to print the time to take the stream's lock.
 _EXIT_DAWDLE_SECONDS = 0.02
+_MAX_THREADS, _MAX_FRAMES, _MAX_NAME = 8, 24, 200
 
 
 class Driver(Protocol):
@@ -132,7 +136,25 @@ def main(spec: ProbeSpec) -> None:
         raise
 
 
+def _stack_of(thread: threading.Thread) -> str:
+    """Without the source, since reading files may fail by now."""
+    # The dict is not kept: it holds this frame, and the cycle would keep every thread's variables.
+    if (innermost := sys._current_frames().get(thread.ident or 0)) is None:
+        return ""
+    places = itertools.islice(traceback.walk_stack(innermost), _MAX_FRAMES)
+    lines = (f'  File "{f.f_code.co_filename}", line {n} in {f.f_code.co_name}' for f, n in places)
+    return "\n".join(["Stack (most recent call first):", *lines])
+
+
+def _tell_of_threads(link: Link, but: set[int | None]) -> None:
+    """So that one that turns out to be a leak has a name and a stack."""
+    for thread in [t for t in threading.enumerate() if t.native_id not in but][:_MAX_THREADS]:
+        if thread.native_id and (stack := _stack_of(thread)):
+            link.tell(events.ThreadLeft(thread.native_id, thread.name[:_MAX_NAME], stack))
+
+
 def _run(program: Driver, workload: Workload, link: Link) -> None:
+    standing: set[int | None] = {threading.get_native_id()}
     try:
         try:
             link.reach("ready")
@@ -141,6 +163,7 @@ def _run(program: Driver, workload: Workload, link: Link) -> None:
             if workload.trainer.unprivileged and is_root and not _give_up_root(program, link):
                 return
             gc.collect()
+            standing.update(thread.native_id for thread in threading.enumerate())
             link.reach("start")
             program.run()
         finally:
@@ -155,4 +178,5 @@ def _run(program: Driver, workload: Workload, link: Link) -> None:
         gc.collect()
     link.tell(events.Done())
     if not workload.trainer.exit_with_iterator:
+        _tell_of_threads(link, but=standing)
         link.reach("done")

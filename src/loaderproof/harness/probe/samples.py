@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ from loaderproof.model.workload import Workload
 quick_import.end()
 
 _MANY = 50
+_TORCHS_WORKER = "torch.utils.data._utils.worker"
 _OWN_FOLDERS = tuple(
     os.path.dirname(path) + os.sep for path in (__file__, faults.__file__, model.__file__)
 )
@@ -59,13 +61,19 @@ class Samples:
     def __len__(self) -> int:
         return self._workload.samples
 
-    def _introduce(self) -> None:
+    def _introduce(self, worker_id: int | None = None) -> None:
         if self._known_pid != os.getpid():
             self._known_pid = os.getpid()
-            self._link.tell(events.WorkerStarted())
+            callers = (
+                frame.f_globals.get("__name__")
+                for frame, _ in traceback.walk_stack(sys._getframe())
+            )
+            # Such a loader as Grain's has no ids, and its adapter passes 0.
+            number = worker_id if torch.utils.data.get_worker_info() else None
+            self._link.tell(events.WorkerStarted(number, _TORCHS_WORKER in callers))
 
     def init_worker(self, worker_id: int) -> None:
-        self._introduce()
+        self._introduce(worker_id)
         if self._workload.dataset.workers_ignore_term and os.getpid() != self._trainer:
             signal.signal(signal.SIGTERM, lambda *_: None)
         if self._faulty:

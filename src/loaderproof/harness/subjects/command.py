@@ -15,7 +15,7 @@ from loaderproof.harness.start.sandbox import scratch_parent
 from loaderproof.harness.subjects import aiming
 from loaderproof.harness.subjects.base import Adapter, SubjectError
 from loaderproof.linux.filecalls import is_within
-from loaderproof.model import events
+from loaderproof.model import bounds, events
 from loaderproof.model.action import NotLandedError, Step
 from loaderproof.model.history import History
 from loaderproof.model.schedule import Schedule, Subject
@@ -49,6 +49,21 @@ def _within_reach(step: Step, control: History) -> Step:
     return (
         dataclasses.replace(step, index=min(step.index, latest)) if step.index and latest else step
     )
+
+
+def _unreached(control: History) -> list[str]:
+    if not control.has(events.Done):  # so it has run to its own end
+        return []
+    got, ends = len(control.of(events.Batch)), len(control.of(events.EpochEnded))
+    length = max((epoch.batches for epoch in control.of(events.EpochBegan)), default=0)
+    if ends and got >= length:
+        return []
+    epoch = f" of a {length}-batch epoch" if length else ""
+    advice = f"--batches {length + bounds.PAST_AN_EPOCH}" if length else "A higher --batches"
+    return [
+        f"Not reached: each trial stops after {got} batches{epoch}, so none meets the epoch's "
+        f"end or a checkpoint there. {advice} goes further."
+    ]
 
 
 class CommandAdapter(Adapter):
@@ -124,7 +139,7 @@ class CommandAdapter(Adapter):
             f"Two fault-free runs of {self.subject.name} gave different batches, so its data is "
             "not compared. Seed it, with torch.manual_seed, to have that checked too."
         )
-        return [] if have_same_streams(controls) else [note]
+        return [*_unreached(controls[0]), *([] if have_same_streams(controls) else [note])]
 
     def runs(self, schedule: Schedule, seed: int) -> list[tuple[Step, ...]]:
         controls = self.sound_runs(schedule)
