@@ -13,6 +13,7 @@ from bench import usage
 from bench.contenders import CONTENDERS
 from bench.readings import Figures, peak_pss_mb
 from bench.workloads import WORKLOADS, Workload, read_every_page
+from loaderproof.linux import malloc
 
 _WARM_UP_SHARE = 0.25
 
@@ -83,6 +84,7 @@ def _stack_alone(workload: Workload, dataset: Any, first: int) -> Callable[[], N
 def _limit_of_one_core(number: int) -> tuple[float, float]:
     workload, dataset, together, seconds = _forked
     torch.set_num_threads(1)
+    malloc.keep_freed_memory()  # as our workers do, or they could beat the limit
     step = _stack_alone(workload, dataset, number * workload.batch_size)
     _repeat(step, seconds * _WARM_UP_SHARE, 4, 1)
     together.wait()

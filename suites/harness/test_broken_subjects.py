@@ -66,7 +66,7 @@ sends_one_address_once     habit/aliased-arrays              wrong data      cor
 stacks_into_one_buffer     habit/threaded-collate            wrong data      corrupt: field
 copies_the_dataset         habit/shared-tensors              wrong data      .* saw epoch 0 in
 recovers_in_silence        habit/killed-with-hidden-state    wrong data      changed: .* no warning
-makes_arrays_contiguous    habit/odd-layouts                 unlike torch    layout: a (Fortran|transposed)
+makes_arrays_contiguous    habit/odd-layouts          unlike torch    layout: a (Fortran|transposed)
 hides_the_cause            habit/odd-error                   unlike torch    error: .* no schema
 KeepsEveryBuffer           habit/batches-dropped             leak            shared memory
 """

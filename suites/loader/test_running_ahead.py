@@ -134,3 +134,21 @@ def test_state_and_recovery_hold_while_it_runs_ahead(always_quick):
     torch.set_rng_state(trainer)
     second.load_state_dict(state)
     assert_same([*begun, *second], whole)
+
+
+def test_wait_that_fresh_memory_could_explain_is_no_straggler(tmp_path, monkeypatch):
+    monkeypatch.setattr(lead, "_FRESH_BYTES_A_SECOND", 1e-3)
+    ask, counts = lead.Lead.orders_while_held_up, []
+
+    def ask_and_release(self, seconds):
+        ledger = self._ledger
+        is_idle = ledger.issued_in_epoch > 2 * SLOW and not ledger.lanes[1].owed
+        counts.append(ask(self, 1000))
+        if is_idle:
+            (tmp_path / str(SIZE)).touch()
+        return counts[-1]
+
+    monkeypatch.setattr(lead.Lead, "orders_while_held_up", ask_and_release)
+    with DataLoader(Straggling(tmp_path, SIZE), num_workers=2) as loader:
+        assert most_in_hand(loader) == 4
+    assert set(counts) == {0}

@@ -148,3 +148,29 @@ def test_batch_that_a_fork_of_the_worker_inherited_is_not_overwritten():
     assert sum(1 for _ in batches_of(30, collate_fn=collate)) == 30
     epoch_over.set()
     assert seen.get() == 0
+
+
+def after_using_100_mb(_):
+    """The worker's pid and its anonymous memory, before and after, in a batch that needs a slab."""
+    me = psutil.Process()
+    before = private_mb(me)
+    blocks = [bytearray(b"x") * 1_000_000 for _ in range(100)]
+    del blocks
+    return torch.tensor([me.pid, before, private_mb(me)]), large(0)
+
+
+def private_mb(process):
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) // 10**6
+
+
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_worker_keeps_freed_memory_until_it_is_idle(monkeypatch, is_tuned):
+    if is_tuned:
+        monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "131072")
+    # A fork would inherit holes in this process's heap, which are never given back.
+    options = {"persistent_workers": True, "multiprocessing_context": "spawn"}
+    with DataLoader(Made(3, after_using_100_mb), None, num_workers=1, **options) as loader:
+        (_, at_first, _), _, (pid, _, at_last) = (figures.tolist() for figures, _ in loader)
+        assert (at_last - at_first > 80) is not is_tuned
+        wait_until(lambda: private_mb(psutil.Process(pid)) - at_first < 20)

@@ -25,6 +25,9 @@ from loaderproof.loader.worker import reach
 
 HELD_UP_SECONDS = 0.05  # a shorter wait may be the scheduler's doing
 _TIMES_THE_USUAL = 3
+# Fresh shared memory can come this slowly. Each batch of a lead needs some, so a lead that answered
+# a shorter wait would cause the next one.
+_FRESH_BYTES_A_SECOND = 100e6
 _MAX_BATCHES, _MAX_BYTES = 64, 256 << 20  # for each worker; for all of them
 _CALM_WINDOWS = 16  # with no straggler, after which the lead is halved
 # Where batches follow each other this fast, waking a process for each costs more than making it.
@@ -160,11 +163,13 @@ class Lead:
             return 0
         if seconds < _TIMES_THE_USUAL * statistics.median(w.usual for w in workers.values()):
             return 0
+        sizes = (task.outcome.size for task in ledger.tasks.values() if task.outcome)
+        self._largest = max(self._largest, *sizes, 1)
+        if seconds < self._largest / _FRESH_BYTES_A_SECOND:
+            return 0
         self._last_held_up = oldest.number
         if all(lane.owed for lane in ledger.lanes) or not self._is_still_safe():
             return 0
-        sizes = (task.outcome.size for task in ledger.tasks.values() if task.outcome)
-        self._largest = max(self._largest, *sizes, 1)
         doubled = 2 * len(ledger.tasks) - self._window
         self._for_stragglers, self.begins_at = min(doubled, self._most()), 0
         return self._count(delivered, self._extra())

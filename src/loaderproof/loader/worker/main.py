@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
 
-from loaderproof.linux import lifeline, openmp, sockets
+from loaderproof.linux import lifeline, malloc, openmp, sockets
 from loaderproof.loader.compat import workers as compat
 from loaderproof.loader.job import Job
 from loaderproof.loader.transport import messages, status_page
@@ -45,6 +45,7 @@ class _Worker:
         self._channel, self._status = channel, status
         source, use_slabs, self._resume = channel.receive()
         self._producer, pid = Producer(worker_id, use_slabs), os.getpid()
+        self._holds_freed_memory = False
         tries = None
         try:
             job = get_job(channel)
@@ -95,17 +96,27 @@ class _Worker:
             self._status[TASK] = status_page.RESUMING
             self._channel.send((None, self.source.check()))
 
+    def _give_memory_back(self) -> bool:
+        """For each second without work. True if there may be more to give later."""
+        if self._holds_freed_memory:
+            self._holds_freed_memory = False
+            malloc.return_freed_memory()
+        return self._producer.lender.release_spares()
+
     def _serve_one(self) -> None:
         status, producer = self._status, self._producer
         status[TASK] = IDLE
         lender = producer.lender
-        order = self._channel.receive(lender.release_spares if lender.has_slabs else None)
+        order = self._channel.receive(self._give_memory_back if lender.has_slabs else None)
+        self._holds_freed_memory = True
         status[POSITION] = WHOLE_BATCH
         status[TASK] = order[0]
         if status[DISMISSED]:
             raise status_page.Dismissed
         answer = self.source.answer(tuple.__new__(messages.Request, order[1:]))
         news, descriptors = lender.finish_batch()
+        if descriptors:  # so its batches are large
+            malloc.keep_freed_memory()
         try:
             self._channel.send((answer, news), descriptors)
         except OSError as error:
