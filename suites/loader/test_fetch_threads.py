@@ -245,9 +245,18 @@ def test_bad_options(options, words):
     ["kill/worker-in-sample", "kill/all-workers", "shutdown/ctrl-c-in-step", "resume/in-order"],
 )
 def test_scenario(runner, monkeypatch, name):
+    assert outcome_with_threads(runner, monkeypatch, name) is Outcome.RECOVERED
+
+
+def outcome_with_threads(runner, monkeypatch, name):
     monkeypatch.setitem(adapters.BUILT_IN, "threaded", THREADED)
     (scenario,) = scenarios.select([name], ["loader"])
-    assert runner.run_trial(Subject("loader", "threaded"), scenario, 0).outcome is Outcome.RECOVERED
+    return runner.run_trial(Subject("loader", "threaded"), scenario, 0).outcome
+
+
+def test_samples_that_poll_a_dropped_event_loop_get_an_error(runner, monkeypatch):
+    outcome = outcome_with_threads(runner, monkeypatch, "habit/inherited-event-loop")
+    assert outcome is Outcome.CLEAN_ERROR
 
 
 THREADED = adapters.Adapter(

@@ -133,7 +133,7 @@ class Watchdog:
         if stay.stalled >= _LONG_STALL_SECONDS and not stay.was_logged:
             stay.was_logged = True
             log.warning("The trainer has waited %.0f s. %s", stay.stalled, self.describe(worker))
-        elif self._pool.forks and usage and usage.sleeps >= _POLLS:
+        elif self._pool.forks and usage and (usage.sleeps >= _POLLS or worker.status[THREAD]):
             self._ask_if_polling_in_vain(stay, worker, pid)
         return None
 
@@ -157,7 +157,7 @@ class Watchdog:
     def _ask_if_polling_in_vain(self, stay: _Stay, worker: Worker, pid: int) -> None:
         """Have the worker look at its own stack, if the signal would only end a nap early."""
         if stay.stalled >= max(_POLLING_SECONDS, stay.next_question):
-            wait = blocking.waits_of(self._proc, pid).get(pid)
+            wait = blocking.waits_of(self._proc, pid).get(worker.status[THREAD] or pid)
             if wait in (Wait.THREAD_FOR_A_WHILE, Wait.SLEEP):
                 stay.next_question = 2 * stay.stalled
                 worker.poke()

@@ -1,11 +1,12 @@
 """Tells whether a forked worker is polling for the work of a thread that the fork dropped.
 
 From outside, that looks like any sample that waits for a file or a server. So the worker looks at
-itself, when the trainer asks. It says yes only if it has no other thread, and the waiting code
-holds an event loop or a queue that a dropped thread was serving.
+itself, when the trainer asks. It says yes only if no thread could do that work, and the
+waiting code holds an event loop or a queue that a dropped thread was serving.
 """
 
 import concurrent.futures
+import itertools
 import queue
 import sys
 import threading
@@ -15,7 +16,7 @@ from types import FrameType
 from typing import Any
 
 from loaderproof.loader.transport.status_page import LOADER_FOLDER
-from loaderproof.loader.worker import reach
+from loaderproof.loader.worker import reach, threads
 
 
 def _is_logging(kind: type) -> bool:
@@ -39,14 +40,24 @@ def _waits_for_an_answer(innermost: FrameType, local_values: list[Any]) -> bool:
     return any(future._state == "PENDING" for future in futures)
 
 
-def awaits_dropped_thread(innermost: FrameType, dropped: Sequence[threading.Thread]) -> bool:
-    if not dropped or threading.active_count() > 1:
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(LOADER_FOLDER)
+
+
+def awaits_dropped_thread(interrupted: FrameType, dropped: Sequence[threading.Thread]) -> bool:
+    """For a signal handler. With ``fetch_threads``, every sample in hand must wait like that."""
+    others = [t for t in threading.enumerate() if t is not threading.current_thread()]
+    if not dropped or any(thread.name != threads.NAME for thread in others):
         return False
-    frames = []
-    for frame, _ in traceback.walk_stack(innermost):
-        if frame.f_code.co_filename.startswith(LOADER_FOLDER):
-            break
-        frames.append(frame)
+    frames = sys._current_frames()
+    innermost = [interrupted, *(frames[thread.ident or 0] for thread in others)]
+    in_samples = list(itertools.filterfalse(_is_ours, innermost))
+    return bool(in_samples) and all(_waits_in_vain(frame, dropped) for frame in in_samples)
+
+
+def _waits_in_vain(innermost: FrameType, dropped: Sequence[threading.Thread]) -> bool:
+    stack = (frame for frame, _ in traceback.walk_stack(innermost))
+    frames = list(itertools.takewhile(lambda frame: not _is_ours(frame), stack))
     local_values = [value for frame in frames for value in frame.f_locals.values()]
     if not _waits_for_an_answer(innermost, local_values):
         return False

@@ -12,6 +12,8 @@ import torch
 
 from loaderproof.loader.transport.status_page import DISMISSED, THREAD, Dismissed
 
+NAME = "loaderproof-fetch"
+
 
 class Call:
     """One ``get(key)``, which a thread makes."""
@@ -55,7 +57,7 @@ class Threads:
 
     def submit(self, get: Callable[[Any], Any], key: Any) -> Call:
         if len(self._threads) < self._most:
-            thread = threading.Thread(target=self._serve, name="loaderproof-fetch", daemon=True)
+            thread = threading.Thread(target=self._serve, name=NAME, daemon=True)
             thread.start()
             self._threads.append(thread)
         self._calls.put(call := Call(get, key))
