@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import re
 
 import psutil
@@ -141,8 +142,11 @@ def test_check_names_the_cause_of_each_hang(runner):
     chosen = scenarios.select(list(KNOWN_CAUSES), ["loader"])
     # One scenario for each cause, and the one in which py-spy has no /proc.
     chosen = {(KNOWN_CAUSES[s.name], s.name.startswith("proc/")): s for s in chosen}.values()
-    work = [functools.partial(runner.run_trial, Subject("loader", TORCH), s, 0) for s in chosen]
-    for scenario, trial in zip(chosen, runner.in_order(work, jobs=len(work)), strict=True):
+    cases = [(TORCH, scenario) for scenario in chosen]
+    if importlib.util.find_spec("torchdata"):  # whose dead worker has no name to be known by
+        cases += [(TORCHDATA, s) for s in chosen if KNOWN_CAUSES[s.name] == "dead"]
+    work = [functools.partial(runner.run_trial, Subject("loader", who), s, 0) for who, s in cases]
+    for (_, scenario), trial in zip(cases, runner.in_order(work, jobs=len(work)), strict=True):
         if not trial.history.of(events.Unavailable):
             (stall,) = trial.history.of(events.Stall)
             assert stall.cause == KNOWN_CAUSES[scenario.name], stall.why

@@ -37,7 +37,10 @@ class Delivery:
         """torch has no time limit on a batch that it has begun to receive, from any worker."""
         if not (thread.is_still and thread.block.limit == math.inf):
             return None
-        for worker in self._watch.workers_of(thread.process):
+        # torchdata gives its workers no name, so one that has no frames is only a fork to us.
+        children = self._watch.children_of(thread.process)
+        forks = [child for child in children if child.role == "other" and child.stat.is_fork]
+        for worker in self._watch.workers_of(thread.process) + forks:
             if worker.exit_code and link.cause is Cause.PIPE:
                 return Trail.at(Link(worker, None, Cause.DEAD), Outlook.HOPELESS).after(link)
             if worker.main and worker.main.block.wait in HALTS:
