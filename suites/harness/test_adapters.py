@@ -14,9 +14,12 @@ from loaderproof import adapters, scenarios, standalone
 from loaderproof.adapters import Adapter
 from loaderproof.cli import main
 from loaderproof.harness.spec import Script
+from loaderproof.harness.subjects.loader import LoaderAdapter
+from loaderproof.model import events
 from loaderproof.model.history import History
-from loaderproof.model.schedule import Subject
+from loaderproof.model.schedule import Schedule, Subject
 from loaderproof.model.verdict import Failure, Finding, Outcome, Trial
+from loaderproof.model.workload import workload_of
 
 OWN_CODE = [name for name, a in adapters.BUILT_IN.items() if ".adapters." in a.build]
 ROWS = [{"index": index} for index in range(24)]
@@ -78,6 +81,17 @@ def test_draws_are_compared_only_where_they_are_promised(judge):
     reseeds = "fixtures.broken_loaders:reseeds_replacements"
     assert judge(reseeds, "kill/worker-idle").outcome is Outcome.RECOVERED
     assert judge(reseeds, "kill/worker-idle", promises=("draws",)).findings[0].kind == "changed"
+
+
+def test_threads_that_promise_no_draws_are_not_held_to_a_shuffle(monkeypatch):
+    adapter = Adapter("fixtures.fair_loaders:threaded", "torch", workers="threads")
+    monkeypatch.setitem(adapters.BUILT_IN, "drawing", adapter)
+    schedule = Schedule(workload_of(random=True, epochs=2, break_after=1))
+    history = History((events.Batch((0,), ""), events.Fault("a stall")))
+    for name, is_compared in (("drawing", False), ("torch", True)):
+        subject = LoaderAdapter(Subject("loader", name), lambda _: history)
+        monkeypatch.setattr(subject, "observe", lambda *_: history)
+        assert bool(subject.controls(schedule, 0, history)) is is_compared
 
 
 def test_adapter_that_fails_with_no_fault_gets_no_other_verdict(judge):

@@ -13,6 +13,7 @@ from loaderproof.cli.listing import add_habits
 from loaderproof.cli.usage import Status
 from loaderproof.gate import extension
 from loaderproof.harness.runner import Runner, default_jobs
+from loaderproof.messages import counted
 from loaderproof.report import terminal
 
 _DEFAULT_SECONDS = 60
@@ -62,7 +63,7 @@ def run(arguments: argparse.Namespace) -> Status:
         )
         tally = fuzzer.tally
         with terminal.heartbeat(
-            lambda: f"{tally.schedules} schedules, {len(tally.signatures)} distinct failures"
+            lambda: f"schedules: {tally.schedules}, distinct failures: {len(tally.signatures)}"
         ):
             sketches = generating.generate(
                 arguments.seed, arguments.start_methods or (), arguments.habits, more.recipes
@@ -70,11 +71,12 @@ def run(arguments: argparse.Namespace) -> Status:
             jobs = arguments.jobs or 2 * default_jobs()
             fuzzer.run(itertools.islice(sketches, arguments.schedules), seconds, jobs)
     terminal.print_rows([(str(count), name) for name, count in tally.signatures.most_common()])
+    idle, elapsed = tally.schedules - tally.judged, time.monotonic() - began
     terminal.print_conclusion(
-        f"{subject.name}: {len(tally.signatures)} distinct failures in {tally.failed} of "
-        f"{tally.judged} schedules. Several faults landed in {tally.several_landed}; none in "
-        f"{tally.schedules - tally.judged} more (requiring {arguments.require}, seed "
-        f"{arguments.seed}, {time.monotonic() - began:.0f} s)",
+        f"{subject.name}: {counted(len(tally.signatures), 'distinct failure')} in {tally.failed} "
+        f"of {counted(tally.judged, 'schedule')}, of which {tally.several_landed} had several faults"
+        + (f". In {idle} more no fault landed or applied" if idle else "")
+        + f" (requiring {arguments.require}, seed {arguments.seed}, {elapsed:.0f} s)",
         held=bool(tally.judged) and not tally.failed,
     )
     if tally.failed:

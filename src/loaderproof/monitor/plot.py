@@ -138,7 +138,7 @@ def _draw_panel(axes: Any, panel: _Panel, every: list[Series], times: list[list[
         else:
             axes.plot([], [], " ", label=f"{label}, off the scale")
     axes.set_ylabel(f"{panel.title}, {unit}" if unit else panel.title)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1.05 * peak / scale))
     axes.grid(alpha=0.3)
     if axes.lines:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")

@@ -59,7 +59,8 @@ def _failure_name(case: Result | Failure) -> str:
     safe = re.sub(r"[^\w.-]", "-", stem)
     is_distinct = case.scenario.listed and not case.subject.is_program
     if not is_distinct or len(os.fsencode(safe)) > 200:
-        safe = f"{safe[-50:].lstrip('-.')}-{zlib.crc32(os.fsencode(stem)):08x}"
+        ending = os.fsencode(safe)[-120:].decode(errors="ignore")
+        safe = f"{ending.lstrip('-.')}-{zlib.crc32(os.fsencode(stem)):08x}"
     return f"failures/{safe}.json"
 
 

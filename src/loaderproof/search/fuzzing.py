@@ -81,8 +81,9 @@ class Fuzzer:
         with self._lock:
             tally = self.tally
             tally.schedules += 1
-            tally.judged += bool(symptoms or trial.history.of(events.Fault))
-            tally.several_landed += len(scenario.schedule.steps) - unreached > 1
+            has_landed = trial.history.has(events.Fault)
+            tally.judged += has_landed or bool(symptoms)
+            tally.several_landed += has_landed and len(scenario.schedule.steps) - unreached > 1
             tally.failed += bool(symptoms)
             # A race may not have shrunk, and a smaller case of it is then worth another go.
             faults = len(scenario.schedule.steps)

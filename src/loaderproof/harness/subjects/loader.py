@@ -110,6 +110,9 @@ class LoaderAdapter(Adapter):
         workload = schedule.workload
         if not (workload.needs_control and history.has(events.Fault) and history.has(events.Batch)):
             return []
+        in_threads = self._declared and self._declared.workers == "threads"
+        if in_threads and workload.dataset.random and not self.terms.keeps_draws:
+            return []  # its samples draw from the generator that shuffles the next epoch
         fault_free, key = Schedule(workload), (_what_decides_the_stream(workload), seed)
         if key not in self._controls:
             self._controls[key] = self.observe(fault_free, seed)
