@@ -1,4 +1,4 @@
-"""The borders between verdicts, on histories written out by hand."""
+"""The borders between verdicts, on made-up histories."""
 
 import pytest
 

@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> Status:
     idle, elapsed = tally.schedules - tally.judged, time.monotonic() - began
     terminal.print_conclusion(
         f"{subject.name}: {counted(len(tally.signatures), 'distinct failure')} in {tally.failed} "
-        f"of {counted(tally.judged, 'schedule')}, of which {tally.several_landed} had several faults"
+        f"of {counted(tally.judged, 'schedule')}, {tally.several_landed} with several faults"
         + (f". In {idle} more no fault landed or applied" if idle else "")
         + f" (requiring {arguments.require}, seed {arguments.seed}, {elapsed:.0f} s)",
         held=bool(tally.judged) and not tally.failed,
