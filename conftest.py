@@ -2,6 +2,7 @@ import functools
 import gc
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import types
@@ -17,6 +18,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 _QUICK_START = str(Path(__file__).parent / "fixtures/quick_start")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_QUICK_START, os.getenv("PYTHONPATH")]))
 multiprocessing.set_start_method("fork", force=True)  # which Python 3.14 no longer defaults to
+# A background job, or one under nohup, starts with these ignored, and its children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("fixtures.checks")

@@ -118,7 +118,6 @@ def unguarded():
     return iter(DataLoader(Facts([0]), None, num_workers=1))
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     multiprocessing.set_start_method("forkserver")
     multiprocessing.set_forkserver_preload(["missing", "slow"])
     try:

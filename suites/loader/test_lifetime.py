@@ -161,24 +161,20 @@ def test_interrupt_at_any_point_of_next_never_skips_or_changes_a_batch():
         return iter(cls(Augmented(80), 2, num_workers=1, prefetch_factor=1))
 
     expected = list(start(torch.utils.data.DataLoader))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     visited, known, refusals = set(), None, []
-    try:
-        while known != len(visited):
-            batches, seen, known = start(DataLoader), [], len(visited)
-            gc.collect()  # or the last epoch's iterator may be finalised inside this one's next
-            try:
-                while len(seen) < len(expected) - 3:
-                    batch = _next_interrupted(batches, visited)
-                    seen += itertools.islice(batches, 3) if batch is None else [batch]
-                seen += batches
-            except RuntimeError as error:
-                refusals.append(str(error))
-                assert_same(seen, expected[: len(seen)])
-            else:
-                assert_same(seen, expected)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    while known != len(visited):
+        batches, seen, known = start(DataLoader), [], len(visited)
+        gc.collect()  # or the last epoch's iterator may be finalised inside this one's next
+        try:
+            while len(seen) < len(expected) - 3:
+                batch = _next_interrupted(batches, visited)
+                seen += itertools.islice(batches, 3) if batch is None else [batch]
+            seen += batches
+        except RuntimeError as error:
+            refusals.append(str(error))
+            assert_same(seen, expected[: len(seen)])
+        else:
+            assert_same(seen, expected)
     assert all("its sampler was interrupted" in refusal for refusal in refusals)
     assert len(visited) > max(2 * len(refusals), 50)
 

@@ -181,14 +181,11 @@ def test_grace_is_torchs_unless_it_is_set(monkeypatch, exits, timeout, each, wai
     assert clock == [waited]
 
 
-@pytest.fixture
 def ctrl_c():
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-    signal.signal(signal.SIGINT, previous)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
 
-def test_ctrl_c_cuts_the_wait_short_for_all_iterators(caplog, ctrl_c):
+def test_ctrl_c_cuts_the_wait_short_for_all_iterators(caplog):
     steps = Steps()
     loader = DataLoader(Made(3, steps.blocking), num_workers=1, shutdown_timeout=10 * PATIENCE)
     iterators = [iter(loader), iter(loader)]
@@ -200,7 +197,7 @@ def test_ctrl_c_cuts_the_wait_short_for_all_iterators(caplog, ctrl_c):
     assert ["and was interrupted" in warning for warning in caplog.messages] == [True, True]
 
 
-def test_ctrl_c_on_a_long_wait_does_not_wait_again(caplog, ctrl_c, monkeypatch):
+def test_ctrl_c_on_a_long_wait_does_not_wait_again(caplog, monkeypatch):
     monkeypatch.setattr(engine, "GRACE_SECONDS", 0.25)
     steps = Steps()
     loader = DataLoader(Made(3, steps.blocking), num_workers=1, shutdown_timeout=10 * PATIENCE)
