@@ -32,7 +32,9 @@ class Deadlines:
             self._pending = {e: since + (now - before) for e, since in self._pending.items()}
         new = job.events[self._events_read :]
         self._events_read += len(new)
-        self._pending |= {event: now for event in new if isinstance(event, Expected)}
+        for expected in (event for event in new if isinstance(event, Expected)):
+            # Both waits start now, or timing would decide which of them a hang is named after.
+            self._pending[expected] = job.last_progress = now
         for met in [e for e in self._pending if job.has(Exit, Done if e.goal == "done" else Exit)]:
             if (waited := (now - self._pending.pop(met)).idle) > met.seconds:
                 text = f"the trainer took {waited:.1f} s to {hang.GOALS[met.goal]}"
