@@ -22,7 +22,7 @@ check: compiled
 test: $(VENV)/.frameworks compiled
 	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
-# The loader beside its peers. It takes half an hour, on a machine that does nothing else.
+# The loader beside its peers. It takes about 20 minutes, on a machine that does nothing else.
 bench: $(VENV)/.bench compiled
 	$(BIN)/python -m bench $(ARGS)
 
